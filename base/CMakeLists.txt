@@ -1,0 +1,8 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+set(links Threads::Threads m)
+if(SHOAL_CLUSTER)
+  list(APPEND links PkgConfig::CRYPTO PkgConfig::JANSSON)
+else()
+  list(FILTER sources EXCLUDE REGEX "/(json|sha256)\\.c$")
+endif()
+shoal_library(base SOURCES ${sources} LINKS ${links})

@@ -1,0 +1,182 @@
+/* backend.h: the device that the forward pass runs on.
+ *
+ * One thread at a time drives a backend. Operations form one queue and take effect in order; a
+ * device may run them later than the call, so results and failures come from wait(). Arguments
+ * are read during the call, except the host memory given to write() and set_batch(), which must
+ * last until a later fence has been waited for. Callers validate shapes; backends assert. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "kernels/isa.h"
+#include "kernels/layout.h"
+
+enum {
+    KV_BLOCK_TOKENS = 32,
+    MAX_HEAD_DIM = 256,
+    MATMUL_MAX_OUTPUTS = 3,
+};
+
+struct backend;
+struct buffer; /* Opaque device memory. */
+
+struct range {
+    uint32_t begin;
+    uint32_t end;
+};
+
+/* Rows of floats, one per token. stride is a multiple of 32, and columns past the last real one
+ * hold zeros. */
+struct activations {
+    struct buffer *buffer;
+    uint32_t stride;
+};
+
+struct matrix {
+    struct buffer *buffer;
+    enum layout layout;
+    uint32_t rows;
+    uint32_t columns;
+};
+
+/* Consecutive tokens of one sequence, which lie in consecutive rows of a batch. */
+struct batch_span {
+    uint32_t first_row;
+    uint32_t row_count;
+    uint32_t first_position;
+    const uint32_t *blocks; /* The KV block of each 32 positions, up to the span's last. */
+};
+
+enum norm_kind {
+    NORM_NONE,
+    NORM_RMS,
+    NORM_LAYER
+};
+
+/* Vectors of weights and biases, here and below, are floats. A bias may be NULL. */
+struct norm {
+    enum norm_kind kind;
+    float epsilon;
+    struct buffer *weight;
+    struct buffer *bias;
+};
+
+enum activation {
+    ACTIVATION_NONE,
+    ACTIVATION_SILU,
+    ACTIVATION_GELU_TANH
+};
+
+/* out[row] (+)= table[ids[row]]. ids is host memory. */
+struct embed_op {
+    struct matrix table;
+    const uint32_t *ids;
+    uint32_t rows;
+    struct activations out;
+    bool accumulate;
+};
+
+struct matmul_output {
+    struct matrix weights;
+    struct buffer *bias;
+    struct range columns; /* The weight rows to compute, rounded outward to whole tiles. */
+    struct activations out;
+};
+
+/* For each output: out (+)= activation(weights * norm(in) + bias). When gated, there are two
+ * outputs, and the first receives activation(first product) * second product. */
+struct matmul_op {
+    struct activations in;
+    uint32_t rows;
+    struct norm norm;
+    struct matmul_output outputs[MATMUL_MAX_OUTPUTS];
+    uint32_t output_count;
+    enum activation activation;
+    bool gated;
+    bool accumulate;
+};
+
+/* The F16 keys and values of a range of KV heads, for one layer. */
+struct kv_layer {
+    struct buffer *buffer;
+    size_t offset_bytes; /* Of this layer in block 0. */
+    size_t block_stride_bytes;
+    struct range heads;
+    uint32_t head_dim;
+};
+
+/* Normalises and rotates each head of query (in place) and key, then stores key and value in the
+ * batch's KV blocks. rotation holds, for each row, head_dim / 2 cosines and then as many sines;
+ * it pairs element i with element i + head_dim / 2, and is NULL for a model without RoPE. */
+struct kv_write_op {
+    struct activations query, key, value;
+    struct range query_heads;
+    struct norm query_norm, key_norm;
+    struct buffer *rotation;
+    struct kv_layer kv;
+};
+
+/* Causal attention of the batch's rows over their KV blocks. */
+struct attention_op {
+    struct activations query, out;
+    struct range query_heads;
+    uint32_t group_size; /* Query heads per KV head. */
+    uint32_t window;     /* A token sees this many positions, its own included; 0 for all. */
+    float scale;
+    struct kv_layer kv;
+};
+
+/* The most that any operation will ask for. */
+struct backend_limits {
+    uint32_t rows;
+    uint32_t columns;
+    uint32_t query_heads;
+    uint32_t head_dim;
+    bool float_weights, integer_weights;
+};
+
+struct backend_ops {
+    void (*destroy)(struct backend *);
+    /* Sizes the backend's own scratch memory, so that operations never allocate. */
+    enum status (*reserve)(struct backend *, const struct backend_limits *, struct error *);
+
+    /* Zeroed memory. On a CPU, pages cost nothing until they are first written. */
+    enum status (*allocate)(struct backend *, size_t bytes, struct buffer **out, struct error *);
+    /* A read-only buffer with the host's bytes, which must outlive it: a CPU does not copy. */
+    enum status (*share)(struct backend *, const void *host, size_t bytes, struct buffer **out,
+                         struct error *);
+    void (*release)(struct backend *, struct buffer *); /* NULL is fine. */
+    void (*write)(struct backend *, struct buffer *, size_t offset, const void *host, size_t bytes);
+    /* The bytes as the host sees them: valid from the next wait() until they are written again. */
+    const void *(*read)(struct backend *, struct buffer *, size_t offset, size_t bytes);
+
+    /* Names the rows that later kv_write() and attention() calls work on. */
+    void (*set_batch)(struct backend *, const struct batch_span *spans, uint32_t span_count);
+    void (*embed)(struct backend *, const struct embed_op *);
+    void (*matmul)(struct backend *, const struct matmul_op *);
+    void (*kv_write)(struct backend *, const struct kv_write_op *);
+    void (*attention)(struct backend *, const struct attention_op *);
+    /* to[i] = from[rows[i]]. rows is host memory and ascends, so to may be from. */
+    void (*gather_rows)(struct backend *, struct activations from, const uint32_t *rows,
+                        uint32_t count, struct activations to);
+
+    uint64_t (*fence)(struct backend *); /* Marks everything queued so far. */
+    enum status (*wait)(struct backend *, uint64_t fence, struct error *);
+};
+
+struct backend {
+    const struct backend_ops *ops;
+    const char *numerics_class; /* Equal classes give equal bits; such as "cpu-1". */
+    char description[64];       /* For people; such as "cpu (avx2, 2 threads)". */
+};
+
+/* The bytes that one KV head of one layer takes in a block. */
+size_t kv_head_bytes(uint32_t head_dim);
+
+/* Fails if this CPU lacks the ISA. Release it with backend_destroy(), after its buffers. */
+enum status backend_create_cpu(enum isa isa, uint32_t thread_count, struct backend **out,
+                               struct error *err);
+void backend_destroy(struct backend *backend); /* NULL is fine. */

@@ -1,0 +1,68 @@
+/* forward.h: the one forward pass: a ragged batch of tokens in, logits out. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "kernels/backend.h"
+#include "model/weights.h"
+
+enum {
+    FORWARD_MAX_IN_FLIGHT = 2
+};
+
+struct forward; /* Opaque; one thread at a time. It owns the KV memory, not its bookkeeping. */
+struct shard_plan;
+struct collective;
+
+struct forward_options {
+    uint32_t max_rows;       /* Tokens in one step. */
+    uint32_t max_logit_rows; /* Of those, how many may need logits. */
+    uint32_t kv_block_count;
+    struct range layers;            /* {0, 0} for all. */
+    const struct shard_plan *shard; /* NULL for the whole model. */
+    struct collective *collective;  /* Needed with a plan of several ranks. */
+};
+
+/* New tokens for one sequence. KV for every earlier position must be in its blocks, from an
+ * earlier step. To truncate a sequence, give it an earlier first_position: later slots are never
+ * read. */
+struct forward_sequence {
+    const uint32_t *tokens; /* Each below the vocabulary size. */
+    uint32_t token_count;
+    uint32_t first_position;
+    uint32_t logit_count;   /* How many of the last tokens need logits; may be 0. */
+    const uint32_t *blocks; /* The KV block of each 32 positions, up to the last new token's. */
+};
+
+struct forward_step {
+    const struct forward_sequence *sequences;
+    uint32_t sequence_count;
+    const float *hidden; /* The previous stage's result, where the layers do not start at 0. */
+};
+
+/* Logits, one row for each that was asked for, in the step's order. A stage that lacks the last
+ * layer gives instead every token's hidden state. */
+struct forward_result {
+    const float *values;
+    uint32_t rows;
+    uint32_t stride;
+};
+
+/* The bytes of one KV block with these options' layers and shard. */
+size_t forward_kv_block_bytes(const struct model_description *description,
+                              const struct forward_options *options);
+
+/* backend, weights and the options' collective are borrowed until forward_destroy(). */
+enum status forward_create(struct backend *backend, const struct model_weights *weights,
+                           const struct forward_options *options, struct forward **out,
+                           struct error *err);
+void forward_destroy(struct forward *forward); /* NULL or half-built is fine. */
+
+/* Queues a step, with fewer than FORWARD_MAX_IN_FLIGHT uncollected. What the step points to must
+ * last until it is collected. A CPU does the work here, a GPU later. */
+void forward_submit(struct forward *forward, const struct forward_step *step);
+
+/* Waits for the oldest step. The result is valid until the next forward_submit(). */
+enum status forward_collect(struct forward *forward, struct forward_result *out, struct error *err);

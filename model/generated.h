@@ -1,0 +1,16 @@
+/* generated.h: models with seeded random weights, for checks and timings that need no files. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "model/weights.h"
+
+/* Shape names by index, then NULL: "tiny-llama", "tiny-mistral", "tiny-qwen2", "tiny-qwen3",
+ * "tiny-gpt2", "smollm2-135m" and "llama-3.2-1b". */
+const char *generated_shape_name(uint32_t index);
+
+/* Every matrix gets the layout. The caller releases *out with generated_destroy(). */
+enum status generated_create(const char *shape, enum layout layout, uint64_t seed,
+                             struct model_weights **out, struct error *err);
+void generated_destroy(struct model_weights *weights); /* NULL is fine. */

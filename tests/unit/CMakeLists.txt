@@ -1,0 +1,17 @@
+# Each folder here tests the library of the same name, as one program: unit_FOLDER.
+pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC PkgConfig::CHECK shoal_base)
+
+foreach(folder IN LISTS folders)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  if(sources)
+    add_executable(unit_${folder} ${sources})
+    target_link_libraries(unit_${folder} PRIVATE test_support shoal_${folder})
+    add_test(NAME unit_${folder} COMMAND unit_${folder})
+  endif()
+endforeach()
