@@ -1,0 +1,36 @@
+/* config.h: what a model folder says of itself, read without touching its weights. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "model/description.h"
+
+enum {
+    MODEL_MAX_END_TOKENS = 32
+};
+
+/* What a request gets for each parameter that it leaves out, as transformers would choose. */
+struct sampling_defaults {
+    float temperature;        /* 0, which is greedy, unless the model sets do_sample. */
+    uint32_t top_k;           /* 0 for no limit. */
+    float top_p;              /* 1 for no limit. */
+    float min_p;              /* 0 for no limit. */
+    float repetition_penalty; /* 1 for none. */
+};
+
+/* Plain data: copy it freely. */
+struct model_config {
+    const char *family; /* Static; config.json's model_type, such as "llama". */
+    struct model_description description;
+    bool tied_embeddings;
+    bool qkv_bias, attention_out_bias, mlp_bias;
+    uint32_t end_tokens[MODEL_MAX_END_TOKENS]; /* Each below the vocabulary size. */
+    uint32_t end_token_count;                  /* May be 0. */
+    struct sampling_defaults sampling;
+};
+
+/* Reads config.json and, if there is one, generation_config.json. Fails with STATUS_UNSUPPORTED
+ * for a model that the forward pass cannot run. Any thread may call it. */
+enum status model_config_read(const char *folder, struct model_config *out, struct error *err);
