@@ -1,0 +1,75 @@
+/* engine.h: requests in, tokens out, for one model. It has no thread, socket or clock. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "engine/request.h"
+#include "kernels/backend.h"
+#include "model/weights.h"
+
+enum {
+    ENGINE_FINGERPRINT_BYTES = 32,
+    ENGINE_DEFAULT_BATCH = 64,
+    ENGINE_DEFAULT_QUEUE = 4096,
+    ENGINE_DEFAULT_PREFILL_TOKENS = 512,
+    ENGINE_DEFAULT_MIXED_PREFILL_TOKENS = 64,
+    ENGINE_MAX_BATCH = 1024,
+    ENGINE_MAX_QUEUE = 1 << 20,
+    ENGINE_MAX_PREFILL_TOKENS = 8192,
+    ENGINE_MAX_KV_BLOCKS = 1 << 26,
+};
+
+struct engine; /* Opaque; one thread at a time. */
+
+/* Zero picks the default, for all but kv_block_count. */
+struct engine_options {
+    uint32_t kv_block_count;       /* Each takes engine_block_bytes(). */
+    uint32_t max_context;          /* Default: the model's, or what the blocks hold if less. */
+    uint32_t max_batch;            /* Requests that run at once. */
+    uint32_t max_queue;            /* Requests beyond max_batch. */
+    uint32_t prefill_tokens;       /* Prompt tokens in a step while nothing is decoding. */
+    uint32_t mixed_prefill_tokens; /* Prompt tokens in a step beside running streams. */
+    uint8_t fingerprint[ENGINE_FINGERPRINT_BYTES]; /* The model's. */
+};
+
+size_t engine_block_bytes(const struct model_description *description);
+
+/* backend and weights are borrowed until engine_destroy(). Options out of range, such as a
+ * max_context beyond the model or the blocks, fail with STATUS_INVALID and the figures. */
+enum status engine_create(struct backend *backend, const struct model_weights *weights,
+                          const struct engine_options *options, struct engine **out,
+                          struct error *err);
+void engine_destroy(struct engine *engine); /* Drops unfinished requests. NULL is fine. */
+
+/* The most tokens, prompt and output together, that a request can reach. */
+uint32_t engine_max_context(const struct engine *engine);
+
+/* Checks the request and copies all of it. Fails with STATUS_INVALID (a bad field, a prompt that
+ * is empty or leaves no room in the context, a resumed request that had already finished),
+ * STATUS_EXISTS (its id is in use) or STATUS_EXHAUSTED (the queue is full). */
+enum status engine_add(struct engine *engine, const struct engine_request *request,
+                       struct error *err);
+
+/* Forgets the request and frees its blocks at once; no event follows. False if it is unknown. */
+bool engine_cancel(struct engine *engine, uint64_t request_id);
+
+/* Lets the request produce that many more tokens. One without credit is not computed, and is the
+ * first to lose its place and blocks to others. An unknown id is ignored. */
+void engine_grant(struct engine *engine, uint64_t request_id, uint32_t credits);
+
+/* Whether a step would compute anything. Only engine_add() and engine_grant() make it true. */
+bool engine_has_work(const struct engine *engine);
+
+struct engine_events {
+    const struct engine_event *items; /* Valid until the next step. */
+    uint32_t count;                   /* At most max_batch; 0 in the middle of a long prompt. */
+};
+
+/* Runs one forward pass and samples. It fails only if the device does; *out is set even then, with
+ * an error event for every request that was in the step. */
+enum status engine_step(struct engine *engine, struct engine_events *out, struct error *err);
+
+struct engine_stats engine_stats(const struct engine *engine);
