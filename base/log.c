@@ -19,10 +19,15 @@ void log_set_level(enum log_level level)
     atomic_store(&lowest_level, (int)level);
 }
 
+bool log_enabled(enum log_level level)
+{
+    return (int)level >= atomic_load(&lowest_level);
+}
+
 void log_write(enum log_level level, const char *format, ...)
 {
     static const char *const names[] = {"debug", "info", "warn", "error"};
-    if ((int)level < atomic_load(&lowest_level))
+    if (!log_enabled(level))
         return;
 
     char message[MESSAGE_BYTES];

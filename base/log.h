@@ -1,6 +1,8 @@
 /* log.h: one line per event on standard error, from any thread. */
 #pragma once
 
+#include <stdbool.h>
+
 enum log_level {
     LOG_LEVEL_DEBUG,
     LOG_LEVEL_INFO,
@@ -9,6 +11,7 @@ enum log_level {
 };
 
 void log_set_level(enum log_level level); /* LOG_LEVEL_INFO until called. */
+bool log_enabled(enum log_level level);
 
 /* Control characters in the message are escaped, so a user's text cannot forge a line. */
 __attribute__((format(printf, 2, 3))) void log_write(enum log_level level, const char *format, ...);
