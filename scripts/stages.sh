@@ -1,0 +1,135 @@
+# stages.sh: what each stage of scripts/test needs and does. Sourced from the repository's root.
+# shellcheck shell=bash disable=SC2034
+
+# Longest first, so that the cores finish together.
+STAGES=(pytest pytest-sanitizers tidy unit-sanitizers unit portable python format shell)
+declare -A NEEDS=(
+    [pytest]='packages venv grpcurl build-release'
+    [pytest-sanitizers]='packages venv grpcurl build-sanitizers'
+    [tidy]='packages build-release build-aarch64'
+    [unit-sanitizers]='packages build-sanitizers'
+    [unit]='packages build-release'
+    [portable]='packages build-bare build-aarch64'
+    [python]='packages venv'
+    [format]='packages'
+    [shell]='packages'
+)
+
+CORES=$(nproc)
+SKIPPED=77
+CLANG_VERSION=14 # Other versions lay code out differently and have other checks.
+
+export PATH=$PWD/.venv/bin:$PWD/.tools/bin:$PATH
+# A sanitizer's report must not pass for the exit status 1 that a test expects.
+export ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99:print_stacktrace=1
+
+skip() {
+    say "Skipped: $*"
+    exit $SKIPPED
+}
+
+# Source files that match any of the patterns, committed or not.
+sources() {
+    git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+        [[ ! -f $file ]] || echo "$file"
+    done
+}
+
+require_clang_tool() {
+    has_command "$1-$CLANG_VERSION" && return
+    [[ -z ${CI:-} ]] || die "$1-$CLANG_VERSION is missing; run CI on Debian 12 or Ubuntu 24.04"
+    skip "this distribution has no $1-$CLANG_VERSION"
+}
+
+prepare_packages() {
+    local packages=(check git libsimde-dev python3-venv qemu-user shellcheck)
+    [[ $(uname -m) == aarch64 ]] || packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+    install_build_packages
+    install_packages "${packages[@]}"
+    install_if_offered "clang-format-$CLANG_VERSION"
+    install_if_offered "clang-tidy-$CLANG_VERSION"
+}
+
+prepare_venv() {
+    local requirements=tests/requirements.txt
+    [[ ${SHOAL_TEST_FULL:-} != 1 ]] || requirements=tests/requirements-full.txt
+    [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check -r "$requirements"
+}
+
+prepare_grpcurl() {
+    has_command grpcurl && return
+    if has_command micromamba; then
+        micromamba create --quiet --yes --prefix "$PWD/.tools" --channel conda-forge grpcurl
+    else
+        install_if_offered grpcurl
+    fi
+    has_command grpcurl || skip "no micromamba and no grpcurl package: tests that use grpcurl skip"
+}
+
+build_preset() {
+    cmake --preset "$1" --log-level=WARNING
+    cmake --build --preset "$1" --parallel "$CORES" | { grep -v '^\[[0-9]*/[0-9]*\]' || true; }
+}
+
+prepare_build_release() { build_preset release; }
+prepare_build_sanitizers() { build_preset sanitizers; }
+prepare_build_bare() { build_preset bare; }
+prepare_build_aarch64() { build_preset aarch64; }
+
+stage_format() {
+    require_clang_tool clang-format
+    sources '*.c' '*.h' '*.inc' | xargs "clang-format-$CLANG_VERSION" --dry-run --Werror
+}
+
+# Lints the files named on standard input, as the build folder $1 compiles them.
+tidy_files() {
+    xargs -n 1 -P "$CORES" "clang-tidy-$CLANG_VERSION" --quiet -p "$1" 2>&1 |
+        { grep -Ev '^[0-9]+ warnings? generated\.$' || true; }
+}
+
+stage_tidy() {
+    require_clang_tool clang-tidy
+    local status=0
+    sources '*.c' ':!*neon*' | tidy_files build || status=1
+    sources '*neon*.c' | tidy_files build-aarch64 || status=1
+    return $status
+}
+
+stage_python() {
+    ruff check .
+    ruff format --check .
+    mypy
+}
+
+stage_shell() {
+    shellcheck --external-sources scripts/* .ci/run
+}
+
+run_unit_tests() {
+    ctest --test-dir "$1" --parallel "$CORES" --output-on-failure --no-tests=error
+}
+
+stage_unit() { run_unit_tests build; }
+stage_unit_sanitizers() { run_unit_tests build-sanitizers; }
+
+stage_pytest() {
+    SHOAL_BINARY=build/shoal pytest -q --durations=5
+}
+
+stage_pytest_sanitizers() {
+    SHOAL_BINARY=build-sanitizers/shoal \
+        pytest -q --durations=5 -p no:cacheprovider -m 'not full' tests/cli tests/cluster
+}
+
+# The build with libc alone works, and Arm computes the same bits as this machine.
+stage_portable() {
+    local native arm
+    build-bare/shoal selftest | tee build-bare/selftest.txt
+    qemu-aarch64 -cpu max build-aarch64/shoal selftest | tee build-aarch64/selftest.txt
+    grep -q neon build-aarch64/selftest.txt || die "the Arm self-test ran no NEON kernel"
+    native=$(tail -n 1 build-bare/selftest.txt)
+    arm=$(tail -n 1 build-aarch64/selftest.txt)
+    [[ $native =~ ^digest\ [0-9a-f]+$ ]] || die "the self-test ended with '$native', not a digest"
+    [[ $arm == "$native" ]] || die "Arm gives '$arm' where this machine gives '$native'"
+}
