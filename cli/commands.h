@@ -1,0 +1,10 @@
+/* commands.h: declares the function behind each line of commands.inc. */
+#pragma once
+
+#include "base/error.h"
+#include "cli/options.h"
+
+#define COMMAND(name, summary) \
+    enum status command_##name(struct invocation *call, struct error *err);
+#include "cli/commands.inc"
+#undef COMMAND

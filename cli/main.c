@@ -1,0 +1,121 @@
+/* main.c: runs a command, and turns its result into a message and an exit status. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/streams.h"
+
+enum {
+    EXIT_BAD_USAGE = 2
+};
+
+struct command {
+    const char *name;
+    const char *summary;
+    enum status (*run)(struct invocation *call, struct error *err);
+};
+
+static const struct command commands[] = {
+#define COMMAND(name, summary) {#name, summary, command_##name},
+#include "cli/commands.inc"
+#undef COMMAND
+    {0},
+};
+
+static void print_overview(FILE *stream)
+{
+    fputs("Usage: shoal COMMAND [ARGUMENTS] [OPTIONS]\n\nServes language models.\n\nCommands:\n",
+          stream);
+    for (const struct command *command = commands; command->name != NULL; command++)
+        fprintf(stream, "  %-12s%s\n", command->name, command->summary);
+    fputs("\n'shoal COMMAND --help' lists a command's options; 'shoal --version' the version.\n",
+          stream);
+}
+
+static enum status run_command(const char *name, struct invocation *call, struct error *err)
+{
+    struct suggestion suggestion = {.typed = name};
+    for (const struct command *command = commands; command->name != NULL; command++) {
+        if (strcmp(command->name, name) == 0) {
+            call->command = command->name;
+            call->summary = command->summary;
+            return command->run(call, err);
+        }
+        suggestion_offer(&suggestion, command->name);
+    }
+    if (name[0] == '-')
+        return usage_error(call, err, "expected a command before '%.60s'", name);
+    if (suggestion.nearest != NULL)
+        return usage_error(call, err, "unknown command '%s'; did you mean '%s'?", name,
+                           suggestion.nearest);
+    return usage_error(call, err, "unknown command '%.60s'", name);
+}
+
+static enum status dispatch(const char *first, struct invocation *call, struct error *err)
+{
+    if (strcmp(first, "--version") == 0) {
+        puts("shoal " SHOAL_VERSION);
+        return STATUS_OK;
+    }
+    if (strcmp(first, "--help") != 0 && strcmp(first, "-h") != 0 && strcmp(first, "help") != 0)
+        return run_command(first, call, err);
+    if (call->count == 0) {
+        print_overview(stdout);
+        return STATUS_OK;
+    }
+    static char *help_arguments[] = {"--help"};
+    const char *name = call->arguments[0];
+    *call = (struct invocation){.count = 1, .arguments = help_arguments};
+    return run_command(name, call, err);
+}
+
+/* Messages quote files and peers, whose control characters must not reach a terminal. */
+static void print_error(const struct invocation *call, const struct error *err)
+{
+    char line[4 * ERROR_MESSAGE_BYTES] = "";
+    size_t used = 0;
+    for (const unsigned char *c = (const unsigned char *)err->message; *c != '\0'; c++)
+        used += (size_t)sprintf(line + used, *c < 0x20 || *c == 0x7f ? "\\x%02x" : "%c", *c);
+    fprintf(stderr, "shoal: %s\n", line);
+    if (call->bad_usage && call->command != NULL)
+        fprintf(stderr, "Try 'shoal %s --help'.\n", call->command);
+    else if (call->bad_usage)
+        fputs("Try 'shoal --help'.\n", stderr);
+}
+
+/* Otherwise the first file opened would take a closed stream's number, and receive the log.
+ * Read-only, so that writing to a closed standard output still fails. */
+static void occupy_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF)
+            (void)open("/dev/null", O_RDONLY);
+}
+
+int main(int argc, char **argv)
+{
+    occupy_closed_streams();
+    /* A closed pipe and a file size limit become errors from write(), which have messages. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_BAD_USAGE;
+    }
+
+    struct invocation call = {.count = argc - 2, .arguments = argv + 2};
+    struct error err = {0};
+    enum status status = dispatch(argv[1], &call, &err);
+    if (status == STATUS_OK || call.helped)
+        status = flush_output(&err);
+    if (status == STATUS_OK)
+        return EXIT_SUCCESS;
+    fflush(stdout);
+    print_error(&call, &err);
+    return call.bad_usage ? EXIT_BAD_USAGE : EXIT_FAILURE;
+}

@@ -1,0 +1,78 @@
+/* options.h: reads a command's arguments, and writes its help, from one table.
+ *
+ *     const char *model = NULL;
+ *     uint32_t max_batch = 64;
+ *     const struct option_spec options[] = {
+ *         {"MODEL", .help = "a folder or a Hugging Face id", .text = &model},
+ *         {"max-batch", "N", "requests in a step", .integer = &max_batch, .min = 1, .max = 1024},
+ *     };
+ *     TRY(options_parse(call, options, COUNT_OF(options), err));
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum {
+    OPTIONS_MAX = 64,
+    OPTION_LIST_MAX = 1024,
+};
+
+/* One run of a command. main() exits with 0 if the command succeeds or wrote its help, with 2
+ * after a usage error, and otherwise with 1; it alone prints the error. */
+struct invocation {
+    const char *command;
+    const char *summary;
+    int count; /* Of the arguments after the command's name. */
+    char **arguments;
+    bool helped;
+    bool bad_usage;
+};
+
+#define usage_error(call, err, ...) \
+    ((call)->bad_usage = true, error_set((err), STATUS_INVALID, __VA_ARGS__))
+
+struct option_list {
+    const char *items[OPTION_LIST_MAX];
+    size_t count;
+};
+
+struct option_spec {
+    /* "max-batch" is --max-batch and SHOAL_MAX_BATCH. A name in capitals is a positional argument,
+     * which is required unless `given` is set. */
+    const char *name;
+    const char *value_name; /* For the help; NULL for a flag or a choice. */
+    const char *help;       /* The default is added, unless it is zero or `given` is set. */
+
+    /* Exactly one of these says the type. What it points to is the default until it is overwritten.
+     * Text is borrowed from the arguments or the environment. */
+    bool *flag;
+    uint32_t *integer;
+    uint64_t *uint64;
+    double *real;   /* Always finite. */
+    uint64_t *size; /* Bytes, written as 4096, 512M or 4GiB. */
+    const char **text;
+    struct option_list *list; /* May be repeated. The environment supplies at most one item. */
+    int *choice;              /* An index into choices. */
+
+    const char *const *choices; /* Ends with NULL. Letter case is ignored. */
+    double min, max;            /* Inclusive, for numbers and sizes. A max of 0 sets no maximum. */
+    bool *given;                /* May be NULL. Set if the user supplied a value. */
+};
+
+/* Arguments win over the environment. Every command also gets --log-level and --help; after the
+ * help this returns STATUS_CANCELLED, which the command passes on like any failure. */
+enum status options_parse(struct invocation *call, const struct option_spec *specs, size_t count,
+                          struct error *err);
+
+/* Finds the known name nearest to a mistyped one. Starts as {.typed = TEXT}. */
+struct suggestion {
+    const char *typed;
+    const char *nearest; /* NULL while none is near. */
+    size_t distance;
+};
+
+void suggestion_offer(struct suggestion *suggestion, const char *name);

@@ -1,0 +1,54 @@
+/* shared_options.h: options that several commands take. The macros are rows for their tables. */
+#pragma once
+
+#include "base/thread_pool.h"
+#include "cli/options.h"
+#include "kernels/backend.h"
+#include "kernels/layout.h"
+
+extern const char *const isa_choices[];    /* In the order of enum isa. */
+extern const char *const layout_choices[]; /* In the order of enum layout. */
+
+/* Starts as {0}. */
+struct device_options {
+    const char *device;
+    int isa;          /* An enum isa. */
+    uint32_t threads; /* 0 until the user or device_options_resolve() chooses. */
+};
+
+/* Starts as {0}. */
+struct weight_options {
+    bool quantise; /* Whether --quant was given. */
+    int layout;    /* An enum layout. */
+    const char *cache_dir;
+};
+
+/* clang-format off */
+#define MODEL_ARGUMENT(model) \
+    {"MODEL", .help = "a Hugging Face id, with an optional @REVISION, or a folder", .text = (model)}
+
+#define DEVICE_OPTIONS(options) \
+    {"threads", "N", "compute threads (default: the physical cores that this process may use)", \
+     .integer = &(options)->threads, .min = 1, .max = THREAD_POOL_MAX_THREADS}, \
+    {"isa", .help = "the CPU kernels to use; all give the same bits", \
+     .choice = &(options)->isa, .choices = isa_choices}, \
+    {"device", "auto|cpu", "where to compute (default auto)", .text = &(options)->device}
+
+#define QUANT_OPTION(options) \
+    {"quant", .help = "convert the weights to this type at load", .choice = &(options)->layout, \
+     .choices = layout_choices, .given = &(options)->quantise}
+
+#define WEIGHT_OPTIONS(options) \
+    QUANT_OPTION(options), \
+    {"cache-dir", "DIR", "where packed weights are kept (default ~/.cache/shoal)", \
+     .text = &(options)->cache_dir}
+/* clang-format on */
+
+/* Checks the device and the ISA, and chooses a thread count if the user has not, logging why.
+ * Call it straight after parsing, so that a mistake shows before any download. */
+enum status device_options_resolve(struct invocation *call, struct device_options *options,
+                                   struct error *err);
+
+/* Takes resolved options. The caller releases *out with backend_destroy(). */
+enum status device_options_create_backend(const struct device_options *options,
+                                          struct backend **out, struct error *err);
