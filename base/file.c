@@ -145,6 +145,21 @@ enum status file_write_fd(int fd, const char *name, const void *data, size_t siz
     return STATUS_OK;
 }
 
+enum status file_read_at(int fd, const char *name, uint64_t offset, void *data, size_t size,
+                         struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(fd, (char *)data + done, size - done, (off_t)(offset + done));
+        if (count < 0 && errno != EINTR)
+            return error_errno(err, errno, "cannot read %s", name);
+        if (count == 0)
+            return error_set(err, STATUS_CORRUPT, "%s is truncated: it ends before byte %" PRIu64,
+                             name, offset + size);
+        done += (size_t)MAX_OF(count, 0);
+    }
+    return STATUS_OK;
+}
+
 enum status file_make_parent(const char *path, struct error *err)
 {
     struct path prefix;

@@ -41,6 +41,10 @@ enum status file_read_fd(int fd, const char *name, size_t max_bytes, struct byte
 enum status file_write_fd(int fd, const char *name, const void *data, size_t size,
                           struct error *err);
 
+/* Reads exactly size bytes at offset. STATUS_CORRUPT if the file ends before them. */
+enum status file_read_at(int fd, const char *name, uint64_t offset, void *data, size_t size,
+                         struct error *err);
+
 enum status file_make_folders(const char *path, struct error *err); /* As mkdir -p. */
 enum status file_make_parent(const char *path, struct error *err);  /* The folders above path. */
 
