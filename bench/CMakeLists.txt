@@ -1,0 +1,15 @@
+# bench-limits measures the machine, so that speeds can be given as shares of what it can do.
+set(sources limits/main.c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND sources limits/probes_avx2.c limits/probes_avx512.c)
+  set_source_files_properties(limits/probes_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(limits/probes_avx512.c PROPERTIES
+                              COMPILE_OPTIONS "-mavx512f;-mavx512vnni")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND sources limits/probes_neon.c)
+  set_source_files_properties(limits/probes_neon.c PROPERTIES
+                              COMPILE_OPTIONS -march=armv8.2-a+dotprod)
+endif()
+add_executable(bench-limits ${sources})
+target_link_libraries(bench-limits PRIVATE shoal_kernels)
+set_target_properties(bench-limits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,113 @@
+"""The command line: python -m bench."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from bench.cases import CASES
+from bench.programs import BenchError
+from bench.report import markdown
+from bench.results import Results
+from bench.session import SERVE_CASE, Plan, Session
+from bench.shapes import BITS_PER_WEIGHT, SHAPES
+
+SOURCE_DIR = Path(__file__).resolve().parent.parent
+
+
+def _absolute(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def _peer_build(text: str) -> tuple[str, Path]:
+    name, _, folder = text.partition("=")
+    if not name or not folder:
+        raise argparse.ArgumentTypeError(f"expected NAME=FOLDER, not {text!r}")
+    return name, _absolute(folder)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m bench", description="Compares shoal and llama.cpp.")
+    add = parser.add_argument
+    add(
+        "action",
+        choices=("run", "prepare", "report"),
+        help="measure and print tables; only write the model files; only print saved results",
+    )
+    add(
+        "--peer",
+        type=_peer_build,
+        action="append",
+        metavar="NAME=FOLDER",
+        help="a folder of llama.cpp programs; repeat it to try several builds",
+    )
+    add("--work", type=_absolute, default=SOURCE_DIR / "build-bench", help="for models and results")
+    add("--results", type=_absolute, help="default: results.json in the work folder")
+    add("--build", type=_absolute, default=SOURCE_DIR / "build", help="shoal's build folder")
+    add("--threads", type=_positive, default=len(os.sched_getaffinity(0)), help="for both engines")
+    for flag, choices in (
+        ("--shape", list(SHAPES)),
+        ("--type", list(reversed(BITS_PER_WEIGHT))),
+        ("--case", [*CASES, SERVE_CASE]),
+    ):
+        add(flag, nargs="+", choices=choices, default=choices, help="default: all")
+    add("--rounds", type=_positive, default=1, help="the least for a case; each gives two pairs")
+    add("--seconds", type=_positive, default=20, help="a case takes more rounds while they fit")
+    add("--resume", action="store_true", help="skip what the results already hold")
+    add("--search-again", action="store_true", help="ignore llama.cpp's remembered settings")
+    return parser
+
+
+def _act(options: argparse.Namespace) -> None:
+    results_path = options.results or options.work / "results.json"
+    if options.action == "report":
+        print(markdown(Results.load(results_path)))
+        return
+    session = Session(
+        Plan(
+            work=options.work,
+            results_path=results_path,
+            build=options.build,
+            peer_builds=dict(options.peer),
+            threads=options.threads,
+            shapes=[SHAPES[name] for name in options.shape],
+            types=options.type,
+            cases=options.case,
+            min_rounds=options.rounds,
+            seconds_per_case=options.seconds,
+            resume=options.resume,
+            search_again=options.search_again,
+        )
+    )
+    if options.action == "prepare":
+        session.prepare()
+    else:
+        print(markdown(session.measure()))
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_args()
+    if options.action != "report" and not options.peer:
+        parser.error("name at least one build of llama.cpp with --peer NAME=FOLDER")
+    for name in [name for name in os.environ if name.startswith(("SHOAL_", "LLAMA_ARG_"))]:
+        del os.environ[name]  # They would change the engines' settings unseen.
+    try:
+        _act(options)
+    except (BenchError, OSError) as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("bench: interrupted; --resume goes on from the last whole case", file=sys.stderr)
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,65 @@
+"""Finds llama.cpp's fastest build and settings for each case, and remembers them."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from bench.cases import Case
+from bench.peer import Peer, Settings
+from bench.programs import BenchError, note
+from bench.results import write_json
+from bench.shapes import QUANTISED_TYPES, Shape
+
+# Tried one at a time on the best so far, after every build with and without flash attention.
+VARIATIONS: dict[str, list[dict[str, Any]]] = {
+    "prefill": [{"ubatch": 256}, {"ubatch": 128}, {"repack": False}],
+    "decode": [{"mmap": False}, {"repack": False}],
+    "depth": [{"mmap": False}],
+    "streams": [{"unified_kv": True}, {"repack": False}],
+}
+TRIAL_TOKENS = {"prefill": 512, "decode": 32, "depth": 8, "streams": 4}
+
+
+def _search(peer: Peer, shape: Shape, weight_type: str, case: Case) -> dict[Settings, float]:
+    trial = replace(case, tokens=TRIAL_TOKENS[case.name])
+    rates: dict[Settings, float] = {}
+
+    def attempt(settings: Settings) -> None:
+        count = 3 if case.decodes else 1
+        try:
+            rates[settings] = max(peer.measure(shape.thin(), weight_type, trial, settings, count))
+        except BenchError as error:
+            note(f"leaving out {settings}: {error}")
+
+    for flash_attention in (True, False):
+        for build in peer.builds:
+            attempt(Settings(build, flash_attention))
+    if not rates:
+        raise BenchError(f"no build of llama.cpp ran the {case.name} case")
+    for variation in VARIATIONS[case.name]:
+        if "repack" not in variation or weight_type in QUANTISED_TYPES:
+            attempt(replace(max(rates, key=rates.__getitem__), **variation))
+    return rates
+
+
+class SettingsCache:
+    """What a file holds for another machine, thread count or set of builds is dropped."""
+
+    def __init__(self, path: Path, peer: Peer, setup: dict[str, Any]) -> None:
+        self._path, self._peer, self._setup = path, peer, setup
+        saved = json.loads(path.read_text()) if path.exists() else {}
+        self._trials: dict[str, list[Any]] = saved["trials"] if saved.get("setup") == setup else {}
+
+    def best(self, shape: Shape, weight_type: str, case: Case, search_again: bool) -> Settings:
+        key = f"{shape.name} {weight_type} {case.name}"
+        if search_again or key not in self._trials:
+            note(f"{key}: searching llama.cpp's settings")
+            rates = _search(self._peer, shape, weight_type, case)
+            self._trials[key] = [
+                {"settings": asdict(settings), "tokens_per_s": rate}
+                for settings, rate in rates.items()
+            ]
+            write_json(self._path, {"setup": self._setup, "trials": self._trials})
+        fastest = max(self._trials[key], key=lambda trial: trial["tokens_per_s"])
+        return Settings(**fastest["settings"])
