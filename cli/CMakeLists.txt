@@ -4,6 +4,7 @@ if(NOT SHOAL_CLUSTER)
   list(FILTER sources INCLUDE REGEX "/(option|shared_options|streams|selftest|bench)[^/]*$")
 endif()
 if(NOT TARGET shoal_kernels)
+  include_directories(${PROJECT_SOURCE_DIR})
   list(FILTER sources EXCLUDE REGEX "/shared_options\\.c$")
 endif()
 

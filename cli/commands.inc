@@ -4,6 +4,7 @@
 /* Serving */
 
 /* Models */
+COMMAND(pull, "Download or refresh a model, and print its folder")
 
 /* Text */
 

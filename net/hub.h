@@ -18,7 +18,7 @@ enum hub_files {
 struct hub_request {
     const char *model; /* A folder, or an id such as "owner/name" with an optional "@REVISION". */
     enum hub_files files;
-    bool refresh;              /* Ask where the branch points now, even if the cache is complete. */
+    bool refresh;              /* Follow the branch to its newest commit, and checksum the cache. */
     const atomic_bool *cancel; /* May be NULL. Once true, the call soon ends as STATUS_CANCELLED. */
 };
 
@@ -26,5 +26,6 @@ struct hub_request {
  * link to blobs named by their digests (SHA-256 for weights); a complete one needs no network. */
 enum status hub_resolve(const struct hub_request *request, struct path *folder, struct error *err);
 
-/* Copies what serving needs from a resolved folder into target, as real files. */
+/* Copies what serving needs from a resolved folder into target, as real files. STATUS_EXISTS,
+ * with nothing written, if target holds different files under the same names. */
 enum status hub_export(const char *folder, const char *target, struct error *err);

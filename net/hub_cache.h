@@ -1,0 +1,45 @@
+/* hub_cache.h: one model's part of the Hugging Face cache. Private to the hub.
+ *
+ *   models--OWNER--NAME/blobs/DIGEST             a file's content
+ *                       snapshots/COMMIT/FILE    a relative link to its blob
+ *                       .no_exist/COMMIT/FILE    says that the commit lacks FILE
+ *                       refs/REVISION            the commit of a branch or tag
+ *   .locks/models--OWNER--NAME/DIGEST.lock       held while the blob is written */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "base/file.h"
+
+enum {
+    HUB_ID_BYTES = 2 * 96 + 2,
+    HUB_REVISION_BYTES = 256,
+    HUB_COMMIT_DIGITS = 40,
+};
+
+struct hub_repo {
+    char id[HUB_ID_BYTES];
+    char revision[HUB_REVISION_BYTES];
+    char commit[HUB_COMMIT_DIGITS + 1]; /* Empty until hub_repo_pin(). */
+    struct path folder;
+    struct path locks;
+    struct path snapshot; /* Of the commit. */
+};
+
+bool hub_is_hex(const char *text, size_t digits); /* Exactly so many, in lower case. */
+
+/* Reads "OWNER/NAME@REVISION", and pins the commit if the revision is one or the cache knows it.
+ * Writes nothing. */
+enum status hub_repo_open(struct hub_repo *repo, const char *cache, const char *model,
+                          struct error *err);
+enum status hub_repo_pin(struct hub_repo *repo, const char *commit, struct error *err);
+
+/* The rest concern the pinned commit. Names have passed path_stays_inside(). */
+enum status hub_repo_write_ref(const struct hub_repo *repo, struct error *err);
+bool hub_repo_has(const struct hub_repo *repo, const char *name);
+bool hub_repo_lacks(const struct hub_repo *repo, const char *name);
+enum status hub_repo_mark_lacking(const struct hub_repo *repo, const char *name, struct error *err);
+/* Puts a blob in the snapshot. The caller holds the blob's lock. */
+enum status hub_repo_link(const struct hub_repo *repo, const char *name, const char *digest,
+                          struct error *err);

@@ -1,0 +1,25 @@
+/* hub_walk.h: which of a model's files serving needs. Private to the hub. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "net/hub.h"
+
+struct hub_walk {
+    const char *model;  /* For messages. */
+    const char *folder; /* Where the index of shards is read, once it has been visited. */
+    enum hub_files files;
+    /* Sets *present to whether the model has the file. name stays inside the folder. */
+    enum status (*visit)(void *context, const char *name, bool *present, struct error *err);
+    void *context;
+};
+
+/* Every name that a walk may visit, other than shards. Ends with NULL. */
+extern const char *const hub_fixed_names[];
+
+/* The first file that a walk cannot do without. */
+const char *hub_first_name(enum hub_files files);
+
+/* Visits small files first. STATUS_NOT_FOUND if a file that serving needs is not present. */
+enum status hub_walk(const struct hub_walk *walk, struct error *err);
