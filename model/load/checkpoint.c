@@ -1,0 +1,159 @@
+/* checkpoint.c: finds a folder's weight files, and joins their tensors into one list. */
+#include "model/load/checkpoint.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/macros.h"
+#include "model/load/safetensors.h"
+
+#define SINGLE_NAME "model.safetensors"
+#define INDEX_NAME "model.safetensors.index.json"
+#define MAX_INDEX_BYTES (64 * MIB)
+
+static enum status add_file(struct checkpoint *checkpoint, const char *path, struct error *err)
+{
+    if (checkpoint->file_count == CHECKPOINT_MAX_FILES)
+        return error_set(err, STATUS_EXHAUSTED, "a checkpoint may have at most %d files",
+                         CHECKPOINT_MAX_FILES);
+    struct checkpoint_file *file = &checkpoint->files[checkpoint->file_count];
+    uint64_t size_bytes = 0;
+    TRY(file_open_regular(path, &file->fd, &size_bytes, err));
+    checkpoint->file_count++;
+    file->path = strdup(path);
+    if (file->path == NULL)
+        return error_no_memory(err);
+    if (fstat(file->fd, &file->opened) != 0)
+        return error_errno(err, errno, "cannot read %s", path);
+    return safetensors_add_tensors(checkpoint, file, err);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const struct stored_tensor *)a)->name, ((const struct stored_tensor *)b)->name);
+}
+
+static enum status sort_tensors(struct checkpoint *checkpoint, struct error *err)
+{
+    struct stored_tensor *tensors = checkpoint->tensors;
+    qsort(tensors, checkpoint->tensor_count, sizeof *tensors, compare_names);
+    for (size_t i = 1; i < checkpoint->tensor_count; i++)
+        if (compare_names(&tensors[i - 1], &tensors[i]) == 0)
+            return error_set(err, STATUS_CORRUPT, "the tensor %.200s is in both %s and %s",
+                             tensors[i].name, tensors[i - 1].file->path, tensors[i].file->path);
+    return STATUS_OK;
+}
+
+static enum status add_shard(struct checkpoint *checkpoint, const char *folder, const char *name,
+                             struct error *err)
+{
+    if (name == NULL || !path_stays_inside(name))
+        return error_set(err, STATUS_INVALID,
+                         "%s/" INDEX_NAME " names \"%.200s\", which is no file inside the folder",
+                         folder, name != NULL ? name : "");
+    struct path path;
+    TRY(path_join(&path, folder, name, err));
+    for (uint32_t i = 0; i < checkpoint->file_count; i++)
+        if (strcmp(checkpoint->files[i].path, path.text) == 0)
+            return STATUS_OK;
+    return add_file(checkpoint, path.text, err);
+}
+
+static enum status add_shards(struct checkpoint *checkpoint, const char *folder, json_t *weight_map,
+                              struct error *err)
+{
+    if (json_object_size(weight_map) == 0)
+        return error_set(err, STATUS_INVALID, "%s/" INDEX_NAME " has no \"weight_map\"", folder);
+    const char *tensor_name = NULL;
+    json_t *file_name = NULL;
+    json_object_foreach (weight_map, tensor_name, file_name)
+        TRY(add_shard(checkpoint, folder, json_string_value(file_name), err));
+    TRY(sort_tensors(checkpoint, err));
+    json_object_foreach (weight_map, tensor_name, file_name) {
+        if (checkpoint_find(checkpoint, tensor_name) == NULL)
+            return error_set(err, STATUS_CORRUPT,
+                             "%s/" INDEX_NAME " puts the tensor %.200s in %s, which lacks it",
+                             folder, tensor_name, json_string_value(file_name));
+    }
+    return STATUS_OK;
+}
+
+static enum status add_folder(struct checkpoint *checkpoint, const char *folder, struct error *err)
+{
+    struct path path;
+    TRY(path_join(&path, folder, SINGLE_NAME, err));
+    if (access(path.text, F_OK) == 0) {
+        TRY(add_file(checkpoint, path.text, err));
+        return sort_tensors(checkpoint, err);
+    }
+    TRY(path_join(&path, folder, INDEX_NAME, err));
+    json_t *index = NULL;
+    enum status status = json_read_file(path.text, MAX_INDEX_BYTES, &index, err);
+    if (status == STATUS_NOT_FOUND)
+        return error_set(err, STATUS_NOT_FOUND,
+                         "%s has neither " SINGLE_NAME " nor " INDEX_NAME
+                         "; weights in any other format must be converted to safetensors",
+                         folder);
+    TRY(status);
+    status = add_shards(checkpoint, folder, json_member(index, "weight_map"), err);
+    json_decref(index);
+    return status;
+}
+
+enum status checkpoint_open(const char *folder, struct checkpoint **out, struct error *err)
+{
+    struct checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
+    if (checkpoint == NULL)
+        return error_no_memory(err);
+    enum status status = add_folder(checkpoint, folder, err);
+    if (status != STATUS_OK) {
+        checkpoint_close(checkpoint);
+        return status;
+    }
+    *out = checkpoint;
+    return STATUS_OK;
+}
+
+void checkpoint_close(struct checkpoint *checkpoint)
+{
+    if (checkpoint == NULL)
+        return;
+    for (uint32_t i = 0; i < checkpoint->file_count; i++) {
+        close(checkpoint->files[i].fd);
+        free(checkpoint->files[i].path);
+    }
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        free(checkpoint->tensors[i].name);
+    free(checkpoint->tensors);
+    free(checkpoint);
+}
+
+static int compare_to_name(const void *name, const void *tensor)
+{
+    return strcmp(name, ((const struct stored_tensor *)tensor)->name);
+}
+
+const struct stored_tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name)
+{
+    return bsearch(name, checkpoint->tensors, checkpoint->tensor_count, sizeof *checkpoint->tensors,
+                   compare_to_name);
+}
+
+enum status checkpoint_check_unchanged(const struct checkpoint *checkpoint, struct error *err)
+{
+    for (uint32_t i = 0; i < checkpoint->file_count; i++) {
+        const struct checkpoint_file *file = &checkpoint->files[i];
+        struct stat now;
+        if (fstat(file->fd, &now) != 0 || now.st_size != file->opened.st_size ||
+            now.st_mtim.tv_sec != file->opened.st_mtim.tv_sec ||
+            now.st_mtim.tv_nsec != file->opened.st_mtim.tv_nsec)
+            return error_set(err, STATUS_ABORTED,
+                             "%s changed while it was being read; try again once it is complete",
+                             file->path);
+    }
+    return STATUS_OK;
+}

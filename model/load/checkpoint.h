@@ -1,0 +1,53 @@
+/* checkpoint.h: a model's tensors as its publisher stored them, whatever the file format.
+ *
+ * A format's reader adds files and tensors, and gives each tensor the function that decodes it.
+ * Once open, a checkpoint never changes, and any number of threads may read it. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "kernels/layout.h"
+
+enum {
+    CHECKPOINT_MAX_FILES = 512,
+    TENSOR_MAX_RANK = 8,
+};
+
+struct checkpoint_file {
+    char *path;
+    int fd;
+    struct stat opened; /* As the file was when it was opened. */
+};
+
+struct stored_tensor {
+    char *name;
+    const char *type;   /* Static; the format's own word for it, such as "BF16". */
+    enum layout layout; /* One that holds its values exactly. */
+    uint32_t rank;
+    uint64_t shape[TENSOR_MAX_RANK]; /* Outermost first. */
+    const struct checkpoint_file *file;
+    uint64_t offset_bytes, size_bytes;
+    /* Writes count values, from the row-major index `first` on. NULL for an unsupported type. */
+    enum status (*read)(const struct stored_tensor *tensor, uint64_t first, size_t count,
+                        float *out, struct error *err);
+};
+
+struct checkpoint {
+    struct checkpoint_file files[CHECKPOINT_MAX_FILES];
+    uint32_t file_count;
+    struct stored_tensor *tensors; /* Sorted by name. */
+    size_t tensor_count;
+};
+
+/* Reads and validates the headers alone. The caller releases *out with checkpoint_close(). */
+enum status checkpoint_open(const char *folder, struct checkpoint **out, struct error *err);
+void checkpoint_close(struct checkpoint *checkpoint); /* NULL is fine. */
+
+/* NULL if there is none. */
+const struct stored_tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);
+
+/* STATUS_ABORTED if a file has been written to since it was opened. */
+enum status checkpoint_check_unchanged(const struct checkpoint *checkpoint, struct error *err);

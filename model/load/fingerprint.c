@@ -1,0 +1,62 @@
+/* fingerprint.c: one SHA-256 over length-prefixed fields. */
+#include "model/load/fingerprint.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/macros.h"
+#include "model/load/file_digest.h"
+
+_Static_assert((int)MODEL_FINGERPRINT_BYTES == (int)SHA256_BYTES, "a fingerprint is a SHA-256");
+
+static void add_text(struct sha256 *hash, const char *text)
+{
+    sha256_field(hash, text, strlen(text));
+}
+
+/* An absent file adds an empty field. */
+static enum status add_file(struct sha256 *hash, const char *folder, const char *name,
+                            const struct model_options *options, struct error *err)
+{
+    struct path path;
+    char hex[SHA256_HEX_BYTES] = "";
+    int fd = -1;
+    uint64_t size_bytes = 0;
+    TRY(path_join(&path, folder, name, err));
+    enum status status = file_open_regular(path.text, &fd, &size_bytes, err);
+    if (status == STATUS_OK) {
+        status = file_digest(fd, path.text, options, hex, err);
+        close(fd);
+    }
+    add_text(hash, hex);
+    return fd < 0 && status == STATUS_NOT_FOUND ? STATUS_OK : status;
+}
+
+enum status fingerprint_compute(const char *folder, const struct checkpoint *checkpoint,
+                                const struct model_options *options,
+                                uint8_t fingerprint[MODEL_FINGERPRINT_BYTES], struct error *err)
+{
+    /* Not generation_config.json: it changes no logit, and editing it should cost no rebuild. */
+    static const char *const names[] = {"config.json", "tokenizer.json", "tokenizer_config.json"};
+    struct sha256 hash;
+    sha256_init(&hash);
+    add_text(&hash, "shoal fingerprint 1");
+
+    /* A new quantiser gives other weights, so its version is part of the recipe. */
+    char recipe[32] = "";
+    if (options->quantise)
+        snprintf(recipe, sizeof recipe, "%s %d", layout_name(options->layout), LAYOUT_VERSION);
+    add_text(&hash, recipe);
+
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        TRY(add_file(&hash, folder, names[i], options, err));
+    for (uint32_t i = 0; i < checkpoint->file_count; i++) {
+        char hex[SHA256_HEX_BYTES];
+        TRY(file_digest(checkpoint->files[i].fd, checkpoint->files[i].path, options, hex, err));
+        add_text(&hash, hex);
+    }
+    sha256_final(&hash, fingerprint);
+    return STATUS_OK;
+}

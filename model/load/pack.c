@@ -1,0 +1,197 @@
+/* pack.c: maps a pack, and checks it by reading the file, so that no page joins our RSS. */
+#include "model/load/pack.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "base/log.h"
+
+enum {
+    CHECK_DELAY_S = 2, /* The first request gets the disk and the memory bus to itself. */
+    CHECK_READ_BYTES = 64 * 1024,
+    CHECK_NICENESS = 19,
+};
+
+struct pack {
+    struct path path;
+    int fd;
+    uint64_t data_bytes;
+    void *reserved; /* The address range that data lies in. */
+    size_t reserved_bytes;
+    const uint8_t *data;
+    pthread_t checker;
+    bool has_checker;
+    sem_t wake;
+    atomic_bool closing, damaged;
+    _Atomic uint64_t sound_pieces; /* The first so many have been checked. */
+};
+
+/* A piece that cannot be read is not sound either. */
+static bool piece_is_sound(struct pack *pack, uint64_t piece, XXH3_state_t *hash)
+{
+    struct error err;
+    uint8_t chunk[CHECK_READ_BYTES];
+    uint64_t end = MIN_OF((piece + 1) * PACK_PIECE_BYTES, pack->data_bytes);
+    XXH3_64bits_reset(hash);
+    for (uint64_t at = piece * PACK_PIECE_BYTES; at < end; at += sizeof chunk) {
+        size_t size = MIN_OF(end - at, sizeof chunk);
+        if (file_read_at(pack->fd, pack->path.text, at, chunk, size, &err) != STATUS_OK)
+            return false;
+        XXH3_64bits_update(hash, chunk, size);
+    }
+    uint64_t stored = 0;
+    return file_read_at(pack->fd, pack->path.text, pack->data_bytes + piece * sizeof stored,
+                        &stored, sizeof stored, &err) == STATUS_OK &&
+           stored == XXH3_64bits_digest(hash);
+}
+
+static void condemn(struct pack *pack)
+{
+    /* Another process may already have put a sound pack in its place. */
+    struct stat ours;
+    struct stat named;
+    if (fstat(pack->fd, &ours) == 0 && stat(pack->path.text, &named) == 0 &&
+        ours.st_ino == named.st_ino)
+        unlink(pack->path.text);
+    if (!atomic_exchange(&pack->damaged, true))
+        log_error("the pack %s fails its checksum; removing it", pack->path.text);
+}
+
+enum status pack_check(struct pack *pack, struct error *err)
+{
+    if (!atomic_load(&pack->damaged))
+        return STATUS_OK;
+    return error_set(err, STATUS_CORRUPT,
+                     "the packed weights in %s are damaged; loading the model again rebuilds them",
+                     pack->path.text);
+}
+
+enum status pack_verify(struct pack *pack, struct error *err)
+{
+    XXH3_state_t *hash = XXH3_createState();
+    if (hash == NULL)
+        return error_no_memory(err);
+    while (!atomic_load(&pack->closing) && !atomic_load(&pack->damaged)) {
+        uint64_t piece = atomic_load(&pack->sound_pieces);
+        if (piece == pack_piece_count(pack->data_bytes))
+            break;
+        if (piece_is_sound(pack, piece, hash))
+            atomic_compare_exchange_strong(&pack->sound_pieces, &piece, piece + 1);
+        else
+            condemn(pack);
+    }
+    XXH3_freeState(hash);
+    return pack_check(pack, err);
+}
+
+static void *check_in_background(void *context)
+{
+    struct pack *pack = context;
+    struct timespec start;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    start.tv_sec += CHECK_DELAY_S;
+    if (sem_clockwait(&pack->wake, CLOCK_MONOTONIC, &start) == 0)
+        return NULL;
+    setpriority(PRIO_PROCESS, (id_t)gettid(), CHECK_NICENESS); /* On Linux, of this thread alone. */
+    struct error err;
+    if (pack_verify(pack, &err) == STATUS_EXHAUSTED)
+        log_warn("cannot checksum %s: %s", pack->path.text, err.message);
+    return NULL;
+}
+
+static enum status start_checker(struct pack *pack, struct error *err)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = pthread_create(&pack->checker, NULL, check_in_background, pack);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pack->has_checker = failure == 0;
+    return failure == 0 ? STATUS_OK : error_errno(err, failure, "cannot start a thread");
+}
+
+static enum status map_aligned(struct pack *pack, struct error *err)
+{
+    pack->reserved_bytes = pack->data_bytes + 2 * (size_t)PACK_PIECE_BYTES;
+    pack->reserved =
+        mmap(NULL, pack->reserved_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pack->reserved == MAP_FAILED)
+        return error_errno(err, errno, "cannot map %s", pack->path.text);
+    uint8_t *start = (uint8_t *)pack->reserved + -(uintptr_t)pack->reserved % PACK_PIECE_BYTES;
+    if (mmap(start, pack->data_bytes, PROT_READ, MAP_SHARED | MAP_FIXED, pack->fd, 0) == MAP_FAILED)
+        return error_errno(err, errno, "cannot map %s", pack->path.text);
+    madvise(start, pack->data_bytes, MADV_HUGEPAGE); /* Small pages are only slower. */
+    pack->data = start;
+    return STATUS_OK;
+}
+
+static enum status attach(struct pack *pack, const char *path, const struct pack_footer *expected,
+                          struct error *err)
+{
+    uint64_t file_bytes = 0;
+    struct pack_footer footer;
+    TRY(path_format(&pack->path, err, "%s", path));
+    TRY(file_open_regular(path, &pack->fd, &file_bytes, err));
+    if (file_bytes != pack_file_bytes(expected->data_bytes))
+        return error_set(err, STATUS_CORRUPT, "the pack %s has the wrong size", path);
+    TRY(file_read_at(pack->fd, path, file_bytes - sizeof footer, &footer, sizeof footer, err));
+    if (memcmp(&footer, expected, sizeof footer) != 0)
+        return error_set(err, STATUS_CORRUPT, "the pack %s is stale", path);
+    pack->data_bytes = footer.data_bytes;
+    /* Both only steer eviction, so a read-only cache works without them. */
+    flock(pack->fd, LOCK_SH | LOCK_NB);
+    futimens(pack->fd, NULL);
+    TRY(map_aligned(pack, err));
+    return start_checker(pack, err);
+}
+
+enum status pack_open(const char *path, const struct pack_footer *expected, struct pack **out,
+                      struct error *err)
+{
+    struct pack *pack = calloc(1, sizeof *pack);
+    if (pack == NULL)
+        return error_no_memory(err);
+    pack->fd = -1;
+    pack->reserved = MAP_FAILED;
+    sem_init(&pack->wake, 0, 0);
+    enum status status = attach(pack, path, expected, err);
+    if (status != STATUS_OK) {
+        pack_close(pack);
+        return status;
+    }
+    *out = pack;
+    return STATUS_OK;
+}
+
+void pack_close(struct pack *pack)
+{
+    if (pack == NULL)
+        return;
+    if (pack->has_checker) {
+        atomic_store(&pack->closing, true);
+        sem_post(&pack->wake);
+        pthread_join(pack->checker, NULL);
+    }
+    sem_destroy(&pack->wake);
+    if (pack->reserved != MAP_FAILED)
+        munmap(pack->reserved, pack->reserved_bytes);
+    if (pack->fd >= 0)
+        close(pack->fd);
+    free(pack);
+}
+
+const uint8_t *pack_data(const struct pack *pack)
+{
+    return pack->data;
+}

@@ -1,0 +1,42 @@
+/* pack_plan.h: matches a checkpoint's tensors to a model's config, and places each in the pack. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "model/load/checkpoint.h"
+#include "model/load/model.h"
+
+/* A matrix or a vector of the pack, and where its values come from. */
+struct pack_entry {
+    const struct stored_tensor *source;
+    uint32_t first_row; /* In the source, which may hold several entries. */
+    uint32_t rows;      /* A vector's length. */
+    uint32_t columns;
+    bool transposed; /* The source is [columns, rows]. */
+    enum layout layout;
+    uint64_t offset_bytes, size_bytes;
+    struct packed_matrix *matrix; /* What to point at the packed bytes; one of these is NULL. */
+    const float **vector;
+};
+
+/* It borrows the checkpoint and the model. */
+struct pack_plan {
+    struct pack_entry *entries; /* Back to back, in the order that the forward pass reads them. */
+    size_t entry_count;
+    uint64_t size_bytes;
+    uint64_t checksum; /* Of the entries' places and shapes. */
+    /* With tied embeddings stored twice: the two tensors, which must be equal. Otherwise NULL. */
+    const struct stored_tensor *tied_pair[2];
+};
+
+/* Fails unless the checkpoint has exactly the tensors, shapes and types that model->config calls
+ * for. Release the plan with pack_plan_free(), after a failure too. */
+enum status pack_plan_make(struct pack_plan *plan, const struct checkpoint *checkpoint,
+                           const struct model_options *options, struct model *model,
+                           struct error *err);
+void pack_plan_free(struct pack_plan *plan);
+
+/* Points the model's weights into a pack that was written by this plan. */
+void pack_plan_bind(const struct pack_plan *plan, const uint8_t *data, struct model *model);

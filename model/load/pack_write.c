@@ -1,0 +1,243 @@
+/* pack_write.c: threads pack tiles into a window, which goes to the file in whole pieces. */
+#include "model/load/pack_write.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "base/progress.h"
+#include "base/thread_pool.h"
+#include "model/load/cancel.h"
+
+enum {
+    MAX_THREADS = 16, /* Each holds a band of floats, and more would only wait for the disk. */
+    WINDOW_SLACK_BYTES = 4 * PACK_PIECE_BYTES,
+    TRANSPOSED_BAND_ROWS = 8 * TILE_ROWS, /* Each column is one read, so take many rows at once. */
+    COMPARED_VALUES = 8192,
+};
+
+struct packer {
+    float *band;
+    struct error err; /* Its status stays STATUS_OK until a band fails. */
+};
+
+struct writer {
+    int fd;
+    const char *name;
+    const struct model_options *options;
+    struct thread_pool *pool;
+    struct packer packers[MAX_THREADS];
+    uint8_t *window;
+    size_t window_bytes, filled_bytes;
+    uint64_t written_bytes;
+    uint64_t *checksums;
+    struct progress progress;
+    const struct pack_entry *entry; /* Of the running job, with the band that it starts at. */
+    uint32_t first_band;
+};
+
+/* A band is the rows that one task packs. */
+static uint32_t band_rows(const struct pack_entry *entry)
+{
+    return entry->transposed ? TRANSPOSED_BAND_ROWS : TILE_ROWS;
+}
+
+static size_t band_bytes(const struct pack_entry *entry)
+{
+    return layout_matrix_bytes(entry->layout, band_rows(entry), entry->columns);
+}
+
+static enum status read_band(const struct pack_entry *entry, uint32_t first_row, uint32_t rows,
+                             float *band, struct error *err)
+{
+    const struct stored_tensor *source = entry->source;
+    uint64_t source_row = (uint64_t)entry->first_row + first_row;
+    if (!entry->transposed)
+        return source->read(source, source_row * entry->columns, (size_t)rows * entry->columns,
+                            band, err);
+    float strip[TRANSPOSED_BAND_ROWS];
+    for (uint32_t column = 0; column < entry->columns; column++) {
+        TRY(source->read(source, column * source->shape[1] + source_row, rows, strip, err));
+        for (uint32_t row = 0; row < rows; row++)
+            band[(size_t)row * entry->columns + column] = strip[row];
+    }
+    return STATUS_OK;
+}
+
+static enum status check_finite(const struct stored_tensor *source, const float *values,
+                                size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return error_set(err, STATUS_CORRUPT,
+                             "%s is damaged: the tensor %s holds a NaN or an infinity",
+                             source->file->path, source->name);
+    return STATUS_OK;
+}
+
+static enum status pack_band(const struct pack_entry *entry, uint32_t index, float *band,
+                             uint8_t *out, struct error *err)
+{
+    uint32_t first_row = index * band_rows(entry);
+    uint32_t rows = MIN_OF(band_rows(entry), entry->rows - first_row);
+    TRY(read_band(entry, first_row, rows, band, err));
+    for (uint32_t row = 0; row < rows; row += TILE_ROWS) {
+        if (!layout_pack_tile(entry->layout, band + (size_t)row * entry->columns,
+                              MIN_OF(TILE_ROWS, rows - row), entry->columns, out)) {
+            TRY(check_finite(entry->source, band, (size_t)rows * entry->columns, err));
+            return error_set(err, STATUS_OUT_OF_RANGE,
+                             "the tensor %s holds a value too large for %s; leave out --quant",
+                             entry->source->name, layout_name(entry->layout));
+        }
+        out += layout_tile_bytes(entry->layout, entry->columns);
+    }
+    return STATUS_OK;
+}
+
+static void pack_band_task(void *context, uint32_t task, uint32_t thread)
+{
+    struct writer *writer = context;
+    struct packer *packer = &writer->packers[thread];
+    uint8_t *out = writer->window + writer->filled_bytes + task * band_bytes(writer->entry);
+    if (packer->err.status == STATUS_OK)
+        pack_band(writer->entry, writer->first_band + task, packer->band, out, &packer->err);
+}
+
+/* Writes the window's first bytes, and moves the rest to its start. */
+static enum status drain(struct writer *writer, size_t bytes, struct error *err)
+{
+    TRY(cancel_check(writer->options->cancel, err));
+    if (bytes == 0)
+        return STATUS_OK;
+    uint64_t *checksum = &writer->checksums[writer->written_bytes / PACK_PIECE_BYTES];
+    for (size_t at = 0; at < bytes; at += PACK_PIECE_BYTES)
+        *checksum++ = XXH3_64bits(writer->window + at, MIN_OF(bytes - at, PACK_PIECE_BYTES));
+    TRY(file_write_fd(writer->fd, writer->name, writer->window, bytes, err));
+    /* Only a hint: the disk works while we pack, so the closing fsync has little left. */
+    sync_file_range(writer->fd, (off_t)writer->written_bytes, (off_t)bytes, SYNC_FILE_RANGE_WRITE);
+    writer->written_bytes += bytes;
+    writer->filled_bytes -= bytes;
+    memmove(writer->window, writer->window + bytes, writer->filled_bytes);
+    progress_update(&writer->progress, writer->written_bytes);
+    return STATUS_OK;
+}
+
+static enum status drain_whole_pieces(struct writer *writer, struct error *err)
+{
+    return drain(writer, writer->filled_bytes / PACK_PIECE_BYTES * PACK_PIECE_BYTES, err);
+}
+
+static enum status write_matrix(struct writer *writer, const struct pack_entry *entry,
+                                struct error *err)
+{
+    writer->entry = entry;
+    writer->first_band = 0;
+    for (uint64_t left_bytes = entry->size_bytes; left_bytes > 0;) {
+        size_t room = (writer->window_bytes - writer->filled_bytes) / band_bytes(entry);
+        size_t bytes = MIN_OF(left_bytes, room * band_bytes(entry));
+        uint32_t band_count = (uint32_t)DIV_UP(bytes, band_bytes(entry));
+        thread_pool_run(writer->pool, band_count, pack_band_task, writer);
+        for (uint32_t thread = 0; thread < MAX_THREADS; thread++) {
+            if (writer->packers[thread].err.status != STATUS_OK) {
+                *err = writer->packers[thread].err;
+                return err->status;
+            }
+        }
+        writer->first_band += band_count;
+        writer->filled_bytes += bytes;
+        left_bytes -= bytes;
+        TRY(drain_whole_pieces(writer, err));
+    }
+    return STATUS_OK;
+}
+
+static enum status write_vector(struct writer *writer, const struct pack_entry *entry,
+                                struct error *err)
+{
+    float *values = (float *)(writer->window + writer->filled_bytes);
+    memset(values, 0, entry->size_bytes);
+    TRY(entry->source->read(entry->source, entry->first_row, entry->rows, values, err));
+    TRY(check_finite(entry->source, values, entry->rows, err));
+    writer->filled_bytes += entry->size_bytes;
+    return drain_whole_pieces(writer, err);
+}
+
+/* Transformers' versions disagree on which of two unequal tied tensors counts, so do not guess. */
+static enum status check_tied(const struct stored_tensor *const pair[2], struct error *err)
+{
+    float values[2][COMPARED_VALUES];
+    uint64_t total = pair[0]->shape[0] * pair[0]->shape[1];
+    for (uint64_t first = 0; first < total; first += COMPARED_VALUES) {
+        size_t count = MIN_OF(total - first, COMPARED_VALUES);
+        TRY(pair[0]->read(pair[0], first, count, values[0], err));
+        TRY(pair[1]->read(pair[1], first, count, values[1], err));
+        if (memcmp(values[0], values[1], count * sizeof(float)) != 0)
+            return error_set(err, STATUS_INVALID,
+                             "config.json ties %s to %s, but they differ; set "
+                             "\"tie_word_embeddings\" to false",
+                             pair[1]->name, pair[0]->name);
+    }
+    return STATUS_OK;
+}
+
+static enum status prepare(struct writer *writer, const struct pack_plan *plan, struct error *err)
+{
+    size_t band_values = 1;
+    size_t task_bytes = 0;
+    for (size_t i = 0; i < plan->entry_count; i++) {
+        const struct pack_entry *entry = &plan->entries[i];
+        band_values = MAX_OF(band_values, (size_t)band_rows(entry) * entry->columns);
+        task_bytes = MAX_OF(task_bytes, entry->matrix ? band_bytes(entry) : entry->size_bytes);
+    }
+    uint32_t thread_count = MIN_OF(MAX_OF(writer->options->thread_count, 1), MAX_THREADS);
+    for (uint32_t thread = 0; thread < thread_count; thread++) {
+        writer->packers[thread].band = malloc(band_values * sizeof(float));
+        if (writer->packers[thread].band == NULL)
+            return error_no_memory(err);
+    }
+    writer->window_bytes = WINDOW_SLACK_BYTES + thread_count * task_bytes;
+    writer->window = aligned_alloc(MATRIX_ALIGNMENT, writer->window_bytes);
+    writer->checksums = calloc(pack_piece_count(plan->size_bytes), sizeof *writer->checksums);
+    if (writer->window == NULL || writer->checksums == NULL)
+        return error_no_memory(err);
+    return thread_pool_create(thread_count, &writer->pool, err);
+}
+
+static enum status write_all(struct writer *writer, const struct pack_plan *plan,
+                             const struct pack_footer *footer, struct error *err)
+{
+    /* A full disk then shows now, not after minutes of packing. Not every file system can. */
+    if (fallocate(writer->fd, 0, 0, (off_t)pack_file_bytes(plan->size_bytes)) != 0 &&
+        (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+        return error_errno(err, errno, "cannot write %s", writer->name);
+    if (plan->tied_pair[0] != NULL)
+        TRY(check_tied(plan->tied_pair, err));
+    TRY(prepare(writer, plan, err));
+    for (size_t i = 0; i < plan->entry_count; i++) {
+        const struct pack_entry *entry = &plan->entries[i];
+        TRY(entry->matrix ? write_matrix(writer, entry, err) : write_vector(writer, entry, err));
+    }
+    TRY(drain(writer, writer->filled_bytes, err));
+    TRY(file_write_fd(writer->fd, writer->name, writer->checksums,
+                      pack_piece_count(plan->size_bytes) * sizeof *writer->checksums, err));
+    return file_write_fd(writer->fd, writer->name, footer, sizeof *footer, err);
+}
+
+enum status pack_write(int fd, const char *name, const struct pack_plan *plan,
+                       const struct pack_footer *footer, const struct model_options *options,
+                       struct error *err)
+{
+    struct writer writer = {.fd = fd, .name = name, .options = options};
+    progress_start(&writer.progress, "packing weights", plan->size_bytes, NULL);
+    enum status status = write_all(&writer, plan, footer, err);
+    progress_finish(&writer.progress);
+    thread_pool_destroy(writer.pool);
+    for (uint32_t thread = 0; thread < MAX_THREADS; thread++)
+        free(writer.packers[thread].band);
+    free(writer.window);
+    free(writer.checksums);
+    return status;
+}

@@ -1,0 +1,10 @@
+/* pack_write.h: converts a checkpoint into a pack, on several threads and in bounded memory. */
+#pragma once
+
+#include "model/load/pack_format.h"
+
+/* Writes the whole pack to fd, an empty file that messages call `name`. STATUS_CORRUPT for weights
+ * that are not finite, STATUS_EXHAUSTED for a full disk. */
+enum status pack_write(int fd, const char *name, const struct pack_plan *plan,
+                       const struct pack_footer *footer, const struct model_options *options,
+                       struct error *err);
