@@ -31,7 +31,7 @@ struct http_server_options {
     size_t route_count;
     void *context;            /* For the handlers. */
     uint32_t max_connections; /* Further ones wait to be accepted. */
-    uint32_t idle_timeout_s;
+    uint32_t idle_timeout_s;  /* A connection closes this long after its last whole request. */
 };
 
 /* Listens at once. Other paths get 404, and other methods 405. */

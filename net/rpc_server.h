@@ -10,6 +10,8 @@ enum {
     RPC_DEFAULT_REQUEST_TIMEOUT_MS = 60000,
     RPC_DEFAULT_FLUSH_TIMEOUT_MS = 300000,
     RPC_SHUTDOWN_GRACE_MS = 2000,
+    RPC_MAX_STANDARD_CALLS = 1024,         /* To health, and as many again to reflection. */
+    RPC_MAX_SERVER_BUFFER_BYTES = 1 << 30, /* Past it, gRPC drops calls to free their buffers. */
 };
 
 struct rpc_server; /* Opaque. */
@@ -30,7 +32,7 @@ struct rpc_server_options {
     size_t route_count;
     void *context;               /* For the handlers. */
     uint32_t max_calls;          /* Further calls get RESOURCE_EXHAUSTED. */
-    uint32_t request_timeout_ms; /* The wait for the request, where the client does not stream. */
+    uint32_t request_timeout_ms; /* The wait for a call's first message. */
     uint32_t flush_timeout_ms;   /* The wait for a client to read on, once a call is finished. */
 };
 
