@@ -134,8 +134,6 @@ struct backend_limits {
     uint32_t rows;
     uint32_t columns;
     uint32_t query_heads;
-    uint32_t head_dim;
-    bool float_weights, integer_weights;
 };
 
 struct backend_ops {
@@ -159,7 +157,7 @@ struct backend_ops {
     void (*matmul)(struct backend *, const struct matmul_op *);
     void (*kv_write)(struct backend *, const struct kv_write_op *);
     void (*attention)(struct backend *, const struct attention_op *);
-    /* to[i] = from[rows[i]]. rows is host memory and ascends, so to may be from. */
+    /* to[i] = from[rows[i]]. rows is host memory and ascends, so to may be from; NULL copies. */
     void (*gather_rows)(struct backend *, struct activations from, const uint32_t *rows,
                         uint32_t count, struct activations to);
 

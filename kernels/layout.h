@@ -76,3 +76,8 @@ bool layout_pack_tile(enum layout layout, const float *rows, uint32_t row_count,
 
 /* Writes the matrix->columns weights of one row. */
 void layout_unpack_row(const struct packed_matrix *matrix, uint32_t row, float *out);
+
+/* One row of one block: its 32 weights, or, for an integer layout, their two factors. */
+void layout_block_values(enum layout layout, const void *block, uint32_t row, float *out);
+void layout_block_levels(enum layout layout, const void *block, uint32_t row, int8_t *out);
+float layout_block_scale(const void *block, uint32_t row);

@@ -11,6 +11,6 @@
 const char *generated_shape_name(uint32_t index);
 
 /* Every matrix gets the layout. The caller releases *out with generated_destroy(). */
-enum status generated_create(const char *shape, enum layout layout, uint64_t seed,
+enum status generated_create(const char *name, enum layout layout, uint64_t seed,
                              struct model_weights **out, struct error *err);
 void generated_destroy(struct model_weights *weights); /* NULL is fine. */

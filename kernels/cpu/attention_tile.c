@@ -1,0 +1,147 @@
+/* attention_tile.c: scores, softmax weights, then weighted values. While a block's keys are read
+ * its values are fetched, and while its values are read the next tile's keys are. */
+#include "kernels/cpu/attention_tile.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/macros.h"
+
+enum {
+    TILE_BLOCKS = TILE_KEYS / KV_BLOCK_TOKENS
+};
+
+/* Keys are counted from the tile's first. */
+struct tile {
+    const struct cpu_kernels *kernels;
+    const struct attention_op *op;
+    const struct query_group *group;
+    struct range keys;                          /* That any token sees. */
+    struct range token_keys[MAX_GROUP_QUERIES]; /* That each token sees; both ends ascend. */
+    const uint16_t *stored[2 * TILE_BLOCKS];    /* This tile's blocks and the next's, or NULL. */
+    uint32_t value_stride;
+    float *scores;
+};
+
+static uint32_t clamp_to_tile(uint32_t position, uint32_t first_position)
+{
+    return position <= first_position ? 0 : MIN_OF(position - first_position, (uint32_t)TILE_KEYS);
+}
+
+static void locate(struct tile *tile, uint32_t index)
+{
+    const struct query_group *group = tile->group;
+    const uint32_t first_position = index * TILE_KEYS;
+    for (uint32_t t = 0; t < group->tokens; t++) {
+        struct range visible = attention_visible(group->first_position + t, tile->op->window);
+        tile->token_keys[t] = (struct range){clamp_to_tile(visible.begin, first_position),
+                                             clamp_to_tile(visible.end, first_position)};
+    }
+    struct range all = attention_group_keys(group, tile->op->window);
+    tile->keys = (struct range){clamp_to_tile(all.begin, first_position),
+                                clamp_to_tile(all.end, first_position)};
+    for (uint32_t b = 0; b < COUNT_OF(tile->stored); b++) {
+        uint32_t block = index * TILE_BLOCKS + b;
+        tile->stored[b] = block * KV_BLOCK_TOKENS >= all.end
+                              ? NULL
+                              : cpu_kv_keys(&tile->op->kv, group->blocks[block],
+                                            group->first_head / tile->op->group_size);
+    }
+}
+
+static void compute_scores(const struct tile *tile, const float *queries)
+{
+    const uint32_t head_dim = tile->op->kv.head_dim;
+    for (size_t b = tile->keys.begin / KV_BLOCK_TOKENS; b * KV_BLOCK_TOKENS < tile->keys.end; b++)
+        tile->kernels->panel_f16(&(struct panel_args){
+            .panel = tile->stored[b],
+            .depth = head_dim,
+            .in = queries,
+            .in_stride = head_dim,
+            .rows = tile->group->tokens * tile->group->heads,
+            .out = tile->scores + b * KV_BLOCK_TOKENS,
+            .out_stride = TILE_KEYS,
+            .from_zero = true,
+            .upcoming = tile->stored[b] + cpu_kv_value_index(head_dim, 0, 0),
+        });
+}
+
+/* Turns one query's scores into weights. Scores of unseen slots are overwritten, never read. */
+static struct softmax_state weigh(const struct tile *tile, struct range keys, float *scores)
+{
+    if (keys.begin == keys.end)
+        return (struct softmax_state){-INFINITY, 0.0F};
+    const uint32_t begin = keys.begin / SUM_LANES * SUM_LANES;
+    const uint32_t end = ROUND_UP(keys.end, SUM_LANES);
+    for (uint32_t key = begin; key < keys.begin; key++)
+        scores[key] = -INFINITY;
+    for (uint32_t key = keys.end; key < end; key++)
+        scores[key] = -INFINITY;
+    scores += begin;
+    bool finite;
+    float max = tile->kernels->max(scores, end - begin, &finite);
+    return (struct softmax_state){
+        max, tile->kernels->exp_sum(scores, end - begin, max, tile->op->scale, scores)};
+}
+
+/* Adds the values of some keys of one block to tokens that see them all. */
+static void add_values(const struct tile *tile, struct range keys, struct range tokens,
+                       float *values)
+{
+    const uint32_t head_dim = tile->op->kv.head_dim;
+    const size_t block = keys.begin / KV_BLOCK_TOKENS;
+    const size_t first_query = (size_t)tokens.begin * tile->group->heads;
+    const uint16_t *next_keys = tile->stored[TILE_BLOCKS + block];
+    for (size_t d = 0; d < head_dim; d += PANEL_COLUMNS)
+        tile->kernels->panel_f16(&(struct panel_args){
+            .panel =
+                tile->stored[block] + cpu_kv_value_index(head_dim, d, keys.begin % KV_BLOCK_TOKENS),
+            .depth = keys.end - keys.begin,
+            .in = tile->scores + first_query * TILE_KEYS + keys.begin,
+            .in_stride = TILE_KEYS,
+            .rows = (tokens.end - tokens.begin) * tile->group->heads,
+            .out = values + first_query * tile->value_stride + d,
+            .out_stride = tile->value_stride,
+            .upcoming = next_keys != NULL ? next_keys + d * KV_BLOCK_TOKENS : NULL,
+        });
+}
+
+/* Walks the keys in runs that the same tokens see, so that a masked value reaches no sum. */
+static void compute_values(const struct tile *tile, float *values)
+{
+    const uint32_t token_count = tile->group->tokens;
+    struct range tokens = {0, 0};
+    for (uint32_t key = tile->keys.begin; key < tile->keys.end;) {
+        while (tokens.end < token_count && tile->token_keys[tokens.end].begin <= key)
+            tokens.end++;
+        while (tile->token_keys[tokens.begin].end <= key)
+            tokens.begin++;
+        uint32_t end =
+            MIN_OF(ROUND_UP(key + 1, KV_BLOCK_TOKENS), tile->token_keys[tokens.begin].end);
+        if (tokens.end < token_count)
+            end = MIN_OF(end, tile->token_keys[tokens.end].begin);
+        add_values(tile, (struct range){key, end}, tokens, values);
+        key = end;
+    }
+}
+
+void attention_tile(const struct cpu_kernels *kernels, const struct attention_op *op,
+                    const struct query_group *group, uint32_t index, const float *queries,
+                    float *scores, struct tile_result out)
+{
+    struct tile tile = {
+        .kernels = kernels,
+        .op = op,
+        .group = group,
+        .value_stride = ROUND_UP(op->kv.head_dim, PANEL_COLUMNS),
+        .scores = scores,
+    };
+    locate(&tile, index);
+    compute_scores(&tile, queries);
+    size_t query = 0;
+    for (uint32_t t = 0; t < group->tokens; t++)
+        for (uint32_t h = 0; h < group->heads; h++, query++)
+            out.states[query] = weigh(&tile, tile.token_keys[t], scores + query * TILE_KEYS);
+    memset(out.values, 0, query * tile.value_stride * sizeof(float));
+    compute_values(&tile, out.values);
+}

@@ -1,0 +1,217 @@
+/* cpu_backend.c: the backend interface on a CPU. Every operation has finished when it returns. */
+#include "kernels/cpu/cpu_backend.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/pages.h"
+
+static enum status wrap(void *data, size_t bytes, bool owned, struct buffer **out,
+                        struct error *err)
+{
+    struct buffer *buffer = malloc(sizeof *buffer);
+    if (buffer == NULL)
+        return error_no_memory(err);
+    *buffer = (struct buffer){data, bytes, owned};
+    *out = buffer;
+    return STATUS_OK;
+}
+
+static enum status allocate(struct backend *backend, size_t bytes, struct buffer **out,
+                            struct error *err)
+{
+    (void)backend;
+    void *data = pages_allocate(bytes);
+    if (data == NULL)
+        return error_set(err, STATUS_EXHAUSTED, "cannot reserve %zu MiB of memory",
+                         DIV_UP(bytes, MIB));
+    enum status status = wrap(data, bytes, true, out, err);
+    if (status != STATUS_OK)
+        pages_free(data, bytes);
+    return status;
+}
+
+static enum status share(struct backend *backend, const void *host, size_t bytes,
+                         struct buffer **out, struct error *err)
+{
+    (void)backend;
+    return wrap((void *)host, bytes, false, out, err);
+}
+
+static void release(struct backend *backend, struct buffer *buffer)
+{
+    (void)backend;
+    if (buffer != NULL && buffer->owned)
+        pages_free(buffer->data, buffer->bytes);
+    free(buffer);
+}
+
+static enum status grow(struct backend *backend, struct buffer **buffer, size_t bytes,
+                        struct error *err)
+{
+    if (*buffer != NULL && (*buffer)->bytes >= bytes)
+        return STATUS_OK;
+    struct buffer *larger = NULL;
+    TRY(allocate(backend, bytes, &larger, err));
+    release(backend, *buffer);
+    *buffer = larger;
+    return STATUS_OK;
+}
+
+/* Limits only rise, so that several models can share a backend. */
+static enum status reserve(struct backend *backend, const struct backend_limits *asked,
+                           struct error *err)
+{
+    struct cpu_backend *cpu = cpu_of(backend);
+    const struct backend_limits limits = {
+        .rows = MAX_OF(asked->rows, cpu->limits.rows),
+        .columns = MAX_OF(asked->columns, cpu->limits.columns),
+        .query_heads = MAX_OF(asked->query_heads, cpu->limits.query_heads),
+    };
+    uint32_t thread_count = thread_pool_size(cpu->pool);
+    struct scratch_size matmul = cpu_matmul_scratch(&limits);
+    struct scratch_size attention = cpu_attention_scratch(&limits, thread_count);
+    size_t thread_bytes = ROUND_UP(MAX_OF(matmul.thread_bytes, attention.thread_bytes), 4 * KIB);
+    TRY(grow(backend, &cpu->shared_scratch, MAX_OF(matmul.shared_bytes, attention.shared_bytes),
+             err));
+    TRY(grow(backend, &cpu->thread_scratch, thread_bytes * thread_count, err));
+    cpu->thread_scratch_bytes = thread_bytes;
+    cpu->limits = limits;
+    return STATUS_OK;
+}
+
+static void write_bytes(struct backend *backend, struct buffer *buffer, size_t offset,
+                        const void *host, size_t bytes)
+{
+    (void)backend;
+    assert(buffer->owned && offset + bytes <= buffer->bytes);
+    memcpy(buffer->data + offset, host, bytes);
+}
+
+static const void *read_bytes(struct backend *backend, struct buffer *buffer, size_t offset,
+                              size_t bytes)
+{
+    (void)backend;
+    assert(offset + bytes <= buffer->bytes);
+    return buffer->data + offset;
+}
+
+static void set_batch(struct backend *backend, const struct batch_span *spans, uint32_t span_count)
+{
+    cpu_of(backend)->spans = spans;
+    cpu_of(backend)->span_count = span_count;
+}
+
+struct embed_job {
+    const struct cpu_backend *cpu;
+    const struct embed_op *op;
+};
+
+static void embed_row(void *context, uint32_t row, uint32_t thread)
+{
+    const struct embed_job *job = context;
+    const struct embed_op *op = job->op;
+    const struct packed_matrix table = {op->table.layout, op->table.rows, op->table.columns,
+                                        op->table.buffer->data};
+    float *values = cpu_thread_scratch(job->cpu, thread);
+    layout_unpack_row(&table, op->ids[row], values);
+    float *out = cpu_row(op->out, row);
+    for (uint32_t i = 0; i < table.columns; i++)
+        out[i] = op->accumulate ? out[i] + values[i] : values[i];
+    /* An earlier request's NaN may have reached the padding. */
+    memset(out + table.columns, 0, (op->out.stride - table.columns) * sizeof(float));
+}
+
+static void embed(struct backend *backend, const struct embed_op *op)
+{
+    struct embed_job job = {cpu_of(backend), op};
+    assert(op->table.columns <= job.cpu->limits.columns);
+    thread_pool_run(job.cpu->pool, op->rows, embed_row, &job);
+}
+
+static void gather_rows(struct backend *backend, struct activations from, const uint32_t *rows,
+                        uint32_t count, struct activations to)
+{
+    (void)backend;
+    assert(from.stride == to.stride);
+    for (uint32_t i = 0; i < count; i++)
+        memmove(cpu_row(to, i), cpu_row(from, rows != NULL ? rows[i] : i),
+                to.stride * sizeof(float));
+}
+
+static uint64_t fence(struct backend *backend)
+{
+    (void)backend;
+    return 0;
+}
+
+static enum status wait_for_fence(struct backend *backend, uint64_t mark, struct error *err)
+{
+    (void)backend;
+    (void)mark;
+    (void)err;
+    return STATUS_OK;
+}
+
+static void destroy(struct backend *backend)
+{
+    struct cpu_backend *cpu = cpu_of(backend);
+    thread_pool_destroy(cpu->pool);
+    release(backend, cpu->shared_scratch);
+    release(backend, cpu->thread_scratch);
+    free(cpu);
+}
+
+static const struct backend_ops cpu_ops = {
+    .destroy = destroy,
+    .reserve = reserve,
+    .allocate = allocate,
+    .share = share,
+    .release = release,
+    .write = write_bytes,
+    .read = read_bytes,
+    .set_batch = set_batch,
+    .embed = embed,
+    .matmul = cpu_matmul,
+    .kv_write = cpu_kv_write,
+    .attention = cpu_attention,
+    .gather_rows = gather_rows,
+    .fence = fence,
+    .wait = wait_for_fence,
+};
+
+enum status cpu_backend_create(const struct cpu_kernels *kernels, const char *name,
+                               uint32_t thread_count, struct backend **out, struct error *err)
+{
+    struct cpu_backend *cpu = calloc(1, sizeof *cpu);
+    if (cpu == NULL)
+        return error_no_memory(err);
+    enum status status = thread_pool_create(thread_count, &cpu->pool, err);
+    if (status != STATUS_OK) {
+        free(cpu);
+        return status;
+    }
+    cpu->kernels = kernels;
+    cpu->base.ops = &cpu_ops;
+    cpu->base.numerics_class = CPU_NUMERICS_CLASS;
+    (void)snprintf(cpu->base.description, sizeof cpu->base.description, "cpu (%s, %u thread%s)",
+                   name, thread_count, thread_count == 1 ? "" : "s");
+    *out = &cpu->base;
+    return STATUS_OK;
+}
+
+enum status backend_create_cpu(enum isa isa, uint32_t thread_count, struct backend **out,
+                               struct error *err)
+{
+    if (isa == ISA_AUTO)
+        isa = isa_best();
+    if (!isa_available(isa))
+        return error_set(err, STATUS_UNSUPPORTED,
+                         "this CPU cannot run the %s kernels; use --isa %s, which gives the same "
+                         "results",
+                         isa_name(isa), isa_name(isa_best()));
+    return cpu_backend_create(cpu_kernels_for(isa), isa_name(isa), thread_count, out, err);
+}

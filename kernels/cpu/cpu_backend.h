@@ -1,0 +1,86 @@
+/* cpu_backend.h: the CPU backend's state, shared by the files that hold its operations. */
+#pragma once
+
+#include "base/thread_pool.h"
+#include "kernels/backend.h"
+#include "kernels/cpu/kernels.h"
+
+struct buffer {
+    char *data;
+    size_t bytes;
+    bool owned;
+};
+
+struct cpu_backend {
+    struct backend base;
+    const struct cpu_kernels *kernels;
+    struct thread_pool *pool;
+    struct backend_limits limits;
+    const struct batch_span *spans;
+    uint32_t span_count;
+
+    /* Operations never overlap, so they all use these two. */
+    struct buffer *shared_scratch;
+    struct buffer *thread_scratch;
+    size_t thread_scratch_bytes; /* For each thread. */
+};
+
+/* Scratch memory that an operation needs. */
+struct scratch_size {
+    size_t shared_bytes;
+    size_t thread_bytes;
+};
+
+/* As backend_create_cpu(), with any table of kernels. */
+enum status cpu_backend_create(const struct cpu_kernels *kernels, const char *name,
+                               uint32_t thread_count, struct backend **out, struct error *err);
+
+struct scratch_size cpu_matmul_scratch(const struct backend_limits *limits);
+void cpu_matmul(struct backend *backend, const struct matmul_op *op);
+
+void cpu_kv_write(struct backend *backend, const struct kv_write_op *op);
+
+struct scratch_size cpu_attention_scratch(const struct backend_limits *limits,
+                                          uint32_t thread_count);
+void cpu_attention(struct backend *backend, const struct attention_op *op);
+
+static inline struct cpu_backend *cpu_of(struct backend *backend)
+{
+    return (struct cpu_backend *)backend;
+}
+
+static inline void *cpu_thread_scratch(const struct cpu_backend *cpu, uint32_t thread)
+{
+    return cpu->thread_scratch->data + thread * cpu->thread_scratch_bytes;
+}
+
+/* The floats of an optional vector, from an index on. */
+static inline const float *cpu_vector(const struct buffer *buffer, size_t index)
+{
+    return buffer != NULL ? (const float *)buffer->data + index : NULL;
+}
+
+static inline float *cpu_row(struct activations activations, size_t row)
+{
+    return (float *)activations.buffer->data + row * activations.stride;
+}
+
+static inline struct norm_args cpu_norm_args(const struct norm *norm, uint32_t count)
+{
+    return (struct norm_args){norm->kind, norm->epsilon, cpu_vector(norm->weight, 0),
+                              cpu_vector(norm->bias, 0), count};
+}
+
+/* One head of one block is F16 key[dimension][token], then value[dimension / 32][token][32], so
+ * that both of attention's products run over panels. */
+static inline uint16_t *cpu_kv_keys(const struct kv_layer *kv, uint32_t block, uint32_t head)
+{
+    return (uint16_t *)(kv->buffer->data + kv->offset_bytes + block * kv->block_stride_bytes +
+                        (head - kv->heads.begin) * kv_head_bytes(kv->head_dim));
+}
+
+/* Where a token's values for 32 dimensions begin, counted from the head's keys. */
+static inline size_t cpu_kv_value_index(uint32_t head_dim, size_t first_dimension, size_t slot)
+{
+    return (head_dim + first_dimension) * KV_BLOCK_TOKENS + slot * PANEL_COLUMNS;
+}

@@ -1,0 +1,184 @@
+/* matmul_float_simd.c: products with panels of floats: float weights, and attention's K and V. */
+#include "base/macros.h"
+#include "kernels/cpu/simd/simd.h"
+
+enum {
+    GROUP_ROWS = 6,
+    /* With more tokens than this, converting a block once beats converting it for each group. */
+    CONVERT_IN_REGISTERS_TOKENS = 12,
+};
+
+/* Columns [column, column + LANES) of one line of a panel; see layout.h. */
+INLINE vfloat load_panel(enum layout layout, const void *panel, size_t line, size_t column)
+{
+    if (layout == LAYOUT_F32)
+        return vector_load((const float *)panel + line * PANEL_COLUMNS + column);
+    if (layout == LAYOUT_F16)
+        return vector_load_f16((const uint16_t *)panel + line * PANEL_COLUMNS + column);
+    vbits pairs = (vbits)vector_load((const float *)panel + line / 2 * PANEL_COLUMNS + column);
+    return (vfloat)(line % 2 == 0 ? pairs << 16 : pairs & 0xffff0000U);
+}
+
+INLINE size_t line_bytes(enum layout layout)
+{
+    return layout_block_bytes(layout) / BLOCK_COLUMNS;
+}
+
+INLINE void add_line(enum layout layout, const void *panel, size_t line, size_t column,
+                     size_t width, const float *in, size_t in_stride, size_t rows,
+                     vfloat sums[][BLOCK_VECTORS])
+{
+    /* Whichever operand has fewer vectors is the one held in registers. */
+    vfloat held[MAX_OF((int)GROUP_ROWS, (int)BLOCK_VECTORS)];
+    if (rows < width) {
+        UNROLL
+        for (size_t r = 0; r < rows; r++)
+            held[r] = vector_of(in[r * in_stride + line]);
+        UNROLL
+        for (size_t v = 0; v < width; v++) {
+            vfloat weights = load_panel(layout, panel, line, column + v * LANES);
+            UNROLL
+            for (size_t r = 0; r < rows; r++)
+                sums[r][v] = vector_fma(weights, held[r], sums[r][v]);
+        }
+        return;
+    }
+    UNROLL
+    for (size_t v = 0; v < width; v++)
+        held[v] = load_panel(layout, panel, line, column + v * LANES);
+    UNROLL
+    for (size_t r = 0; r < rows; r++) {
+        vfloat input = vector_of(in[r * in_stride + line]);
+        UNROLL
+        for (size_t v = 0; v < width; v++)
+            sums[r][v] = vector_fma(held[v], input, sums[r][v]);
+    }
+}
+
+/* `rows` rows by `width` vectors of the product, with the sums in registers. */
+INLINE void multiply_patch(enum layout layout, const struct panel_args *args, size_t first_row,
+                           size_t rows, size_t column, size_t width)
+{
+    float *out = args->out + first_row * args->out_stride + column;
+    vfloat sums[GROUP_ROWS][BLOCK_VECTORS];
+    UNROLL
+    for (size_t r = 0; r < rows; r++) {
+        UNROLL
+        for (size_t v = 0; v < width; v++)
+            sums[r][v] = args->from_zero ? vector_of(0.0F)
+                                         : vector_load(out + r * args->out_stride + v * LANES);
+    }
+
+    const float *in = args->in + first_row * args->in_stride;
+    const char *panel = args->panel;
+    const char *upcoming = args->upcoming;
+    const size_t pair_bytes = 2 * line_bytes(layout);
+    for (size_t pairs = args->depth / 2; pairs > 0; pairs--, in += 2, panel += pair_bytes) {
+        if (upcoming != NULL) {
+            UNROLL
+            for (size_t offset = 0; offset < pair_bytes; offset += CACHE_LINE_BYTES)
+                __builtin_prefetch(upcoming + offset);
+            upcoming += pair_bytes;
+        }
+        add_line(layout, panel, 0, column, width, in, args->in_stride, rows, sums);
+        add_line(layout, panel, 1, column, width, in, args->in_stride, rows, sums);
+    }
+    if (args->depth % 2 != 0)
+        add_line(layout, panel, 0, column, width, in, args->in_stride, rows, sums);
+
+    UNROLL
+    for (size_t r = 0; r < rows; r++) {
+        UNROLL
+        for (size_t v = 0; v < width; v++)
+            vector_store(out + r * args->out_stride + v * LANES, sums[r][v]);
+    }
+}
+
+INLINE void multiply_group(enum layout layout, struct panel_args *args, size_t first_row,
+                           size_t rows)
+{
+    const size_t width = rows * BLOCK_VECTORS <= SUM_REGISTERS ? BLOCK_VECTORS : BLOCK_VECTORS / 2;
+    for (size_t column = 0; column < PANEL_COLUMNS; column += width * LANES) {
+        multiply_patch(layout, args, first_row, rows, column, width);
+        args->upcoming = NULL;
+    }
+}
+
+INLINE void multiply_panel(enum layout layout, struct panel_args args)
+{
+    size_t row = 0;
+    for (; row + GROUP_ROWS <= args.rows; row += GROUP_ROWS)
+        multiply_group(layout, &args, row, GROUP_ROWS);
+    UNROLL
+    for (size_t rest = 1; rest < GROUP_ROWS; rest++)
+        if (args.rows - row == rest)
+            multiply_group(layout, &args, row, rest);
+}
+
+void KERNEL(panel_f16)(const struct panel_args *args)
+{
+    multiply_panel(LAYOUT_F16, *args);
+}
+
+INLINE void multiply_block(enum layout layout, const void *block, const float *inputs,
+                           uint32_t tokens, float *sums, const void *upcoming)
+{
+    multiply_panel(layout, (struct panel_args){
+                               .panel = block,
+                               .depth = BLOCK_COLUMNS,
+                               .in = inputs,
+                               .in_stride = BLOCK_COLUMNS,
+                               .rows = tokens,
+                               .out = sums,
+                               .out_stride = TILE_ROWS,
+                               .upcoming = upcoming,
+                           });
+}
+
+static __attribute__((noinline)) void multiply_converted(const float *block, const float *inputs,
+                                                         uint32_t tokens, float *sums)
+{
+    multiply_block(LAYOUT_F32, block, inputs, tokens, sums, NULL);
+}
+
+INLINE void convert_block(enum layout layout, const char *block, float *out)
+{
+    const size_t pair_bytes = 2 * line_bytes(layout);
+    for (size_t pair = 0; pair < BLOCK_COLUMNS / 2; pair++, block += pair_bytes) {
+        prefetch_weights(block, pair_bytes);
+        UNROLL
+        for (size_t i = 0; i < 2 * (size_t)PANEL_COLUMNS; i += LANES, out += LANES)
+            vector_store(out, load_panel(layout, block, i / PANEL_COLUMNS, i % PANEL_COLUMNS));
+    }
+}
+
+INLINE void multiply_tile(enum layout layout, const char *block, uint32_t block_count,
+                          const float *inputs, uint32_t tokens, float *sums)
+{
+    memset(sums, 0, sizeof(float) * tokens * TILE_ROWS);
+    for (uint32_t b = 0; b < block_count; b++) {
+        if (tokens <= CONVERT_IN_REGISTERS_TOKENS) {
+            multiply_block(layout, block, inputs, tokens, sums, block + PREFETCH_BYTES);
+        } else {
+            _Alignas(CACHE_LINE_BYTES) float converted[BLOCK_COLUMNS * TILE_ROWS];
+            convert_block(layout, block, converted);
+            multiply_converted(converted, inputs, tokens, sums);
+        }
+        block += layout_block_bytes(layout);
+        inputs += (size_t)tokens * BLOCK_COLUMNS;
+    }
+}
+
+void KERNEL(prepare_float)(const float *input, uint32_t block_count, void *out, size_t stride_bytes)
+{
+    for (size_t b = 0; b < block_count; b++) {
+        float *block = (float *)((char *)out + b * stride_bytes);
+        UNROLL
+        for (size_t k = 0; k < BLOCK_COLUMNS; k += LANES)
+            vector_store(block + k, vector_load(input + b * BLOCK_COLUMNS + k));
+    }
+}
+
+DEFINE_MULTIPLY(KERNEL(multiply_f32), multiply_tile, LAYOUT_F32)
+DEFINE_MULTIPLY(KERNEL(multiply_f16), multiply_tile, LAYOUT_F16)
+DEFINE_MULTIPLY(KERNEL(multiply_bf16), multiply_tile, LAYOUT_BF16)

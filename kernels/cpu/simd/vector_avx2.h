@@ -1,0 +1,95 @@
+/* vector_avx2.h: vector operations for AVX2 with FMA and F16C. Included by simd.h. */
+#pragma once
+
+#include "kernels/cpu/simd/vector_x86.h"
+
+typedef float vfloat __attribute__((vector_size(32)));
+
+enum {
+    LANES = 8,
+    SUM_REGISTERS = 12, /* How many running sums fit in registers beside their operands. */
+    Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block) + BLOCK_COLUMNS, /* 16-bit levels. */
+};
+
+INLINE vfloat vector_of(float x)
+{
+    return _mm256_set1_ps(x);
+}
+
+INLINE vfloat vector_load(const float *from)
+{
+    return _mm256_loadu_ps(from);
+}
+
+INLINE void vector_store(float *to, vfloat x)
+{
+    _mm256_storeu_ps(to, x);
+}
+
+INLINE vfloat vector_load_f16(const uint16_t *from)
+{
+    return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from));
+}
+
+INLINE void vector_store_f16(uint16_t *to, vfloat x)
+{
+    _mm_storeu_si128((__m128i *)to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vfloat vector_fma(vfloat a, vfloat b, vfloat addend)
+{
+    return _mm256_fmadd_ps(a, b, addend);
+}
+
+/* In these two, a NaN in x stays. */
+INLINE vfloat vector_at_most(vfloat x, vfloat limit)
+{
+    return _mm256_min_ps(limit, x);
+}
+
+INLINE vfloat vector_at_least(vfloat x, vfloat limit)
+{
+    return _mm256_max_ps(limit, x);
+}
+
+/* Compares bit patterns, so among magnitudes NaN is the largest. */
+INLINE vfloat vector_max_bits(vfloat a, vfloat b)
+{
+    return (vfloat)_mm256_max_epu32((__m256i)a, (__m256i)b);
+}
+
+INLINE vfloat vector_round(vfloat x)
+{
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+INLINE bool vector_any_reaches(vfloat x, vfloat threshold)
+{
+    return _mm256_movemask_ps(_mm256_cmp_ps(x, threshold, _CMP_GE_OQ)) != 0;
+}
+
+/* Adds the upper half to the lower until one lane is left. */
+INLINE float vector_fold_sum(vfloat x)
+{
+    return fold_sum_8(x);
+}
+
+INLINE float vector_fold_max(vfloat x)
+{
+    return fold_max_8(x);
+}
+
+INLINE uint32_t vector_fold_max_bits(vfloat x)
+{
+    return fold_max_bits_8((__m256i)x);
+}
+
+/* Stores 32 whole numbers from -127 to 127. */
+INLINE void vectors_store_bytes(int8_t *to, const vfloat *x)
+{
+    __m256i low = _mm256_packs_epi32(_mm256_cvtps_epi32(x[0]), _mm256_cvtps_epi32(x[1]));
+    __m256i high = _mm256_packs_epi32(_mm256_cvtps_epi32(x[2]), _mm256_cvtps_epi32(x[3]));
+    __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    _mm256_storeu_si256((__m256i *)to,
+                        _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), order));
+}

@@ -1,0 +1,19 @@
+/* exp_constants.h: the numbers of exact_expf(), which the SIMD kernels repeat step for step. */
+#pragma once
+
+#define EXP_LOWEST (-87.0F)
+#define EXP_HIGHEST 88.0F
+#define EXP_LOG2_E 0x1.715476p0F
+#define EXP_LN2_HIGH 0x1.62e4p-1F
+#define EXP_LN2_LOW 0x1.7f7d1cp-20F
+
+/* Adding this leaves the nearest integer, ties to even, in a float's low bits. */
+#define ROUNDING_SHIFT 0x1.8p23F
+
+/* Taylor's series, highest power first. */
+enum {
+    EXP_TERM_COUNT = 8
+};
+static const float exp_terms[EXP_TERM_COUNT] = {
+    1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F,
+};

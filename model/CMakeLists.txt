@@ -1,0 +1,8 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+set(links shoal_kernels)
+if(SHOAL_CLUSTER)
+  file(GLOB_RECURSE loaders CONFIGURE_DEPENDS load/*.c)
+  list(APPEND sources ${loaders})
+  list(APPEND links PkgConfig::XXHASH)
+endif()
+shoal_library(model SOURCES ${sources} LINKS ${links})

@@ -1,0 +1,95 @@
+/* device_weights.c: hands a model's tensors to a backend. */
+#include "model/device_weights.h"
+
+#include "base/macros.h"
+
+static enum status share_vector(struct backend *backend, const float *values, uint32_t count,
+                                struct buffer **out, struct error *err)
+{
+    if (values == NULL)
+        return STATUS_OK;
+    return backend->ops->share(backend, values, ROUND_UP(count, TILE_ROWS) * sizeof(float), out,
+                               err);
+}
+
+static enum status share_linear(struct backend *backend, struct linear_weights linear,
+                                struct device_linear *out, struct error *err)
+{
+    const struct packed_matrix *matrix = &linear.matrix;
+    if (matrix->data == NULL)
+        return STATUS_OK;
+    out->matrix = (struct matrix){NULL, matrix->layout, matrix->rows, matrix->columns};
+    TRY(backend->ops->share(backend, matrix->data,
+                            layout_matrix_bytes(matrix->layout, matrix->rows, matrix->columns),
+                            &out->matrix.buffer, err));
+    return share_vector(backend, linear.bias, matrix->rows, &out->bias, err);
+}
+
+static enum status share_norm(struct backend *backend, const struct model_description *description,
+                              struct norm_weights norm, uint32_t count, struct norm *out,
+                              struct error *err)
+{
+    out->kind = norm.weight != NULL ? description->norm : NORM_NONE;
+    out->epsilon = description->norm_epsilon;
+    TRY(share_vector(backend, norm.weight, count, &out->weight, err));
+    return share_vector(backend, norm.bias, count, &out->bias, err);
+}
+
+static enum status share_layer(struct backend *backend, const struct model_description *description,
+                               const struct layer_weights *layer, struct device_layer *out,
+                               struct error *err)
+{
+    for (int i = 0; i < LAYER_NORM_COUNT; i++) {
+        uint32_t count =
+            i == NORM_QUERY || i == NORM_KEY ? description->head_dim : description->hidden_size;
+        TRY(share_norm(backend, description, layer->norms[i], count, &out->norms[i], err));
+    }
+    for (int i = 0; i < LAYER_LINEAR_COUNT; i++)
+        TRY(share_linear(backend, layer->linears[i], &out->linears[i], err));
+    return STATUS_OK;
+}
+
+enum status device_weights_share(struct backend *backend, const struct model_weights *weights,
+                                 struct range layers, struct device_weights *out, struct error *err)
+{
+    const struct model_description *description = &weights->description;
+    if (layers.begin == 0) {
+        TRY(share_linear(backend, (struct linear_weights){weights->token_embedding, NULL},
+                         &out->token_embedding, err));
+        TRY(share_linear(backend, (struct linear_weights){weights->position_embedding, NULL},
+                         &out->position_embedding, err));
+    }
+    for (uint32_t layer = layers.begin; layer < layers.end; layer++)
+        TRY(share_layer(backend, description, &weights->layers[layer], &out->layers[layer], err));
+    if (layers.end < description->layer_count)
+        return STATUS_OK;
+    TRY(share_norm(backend, description, weights->final_norm, description->hidden_size,
+                   &out->final_norm, err));
+    return share_linear(backend, (struct linear_weights){weights->output, NULL}, &out->output, err);
+}
+
+static void release_linear(struct backend *backend, struct device_linear *linear)
+{
+    backend->ops->release(backend, linear->matrix.buffer);
+    backend->ops->release(backend, linear->bias);
+}
+
+static void release_norm(struct backend *backend, struct norm *norm)
+{
+    backend->ops->release(backend, norm->weight);
+    backend->ops->release(backend, norm->bias);
+}
+
+void device_weights_release(struct backend *backend, struct device_weights *weights)
+{
+    release_linear(backend, &weights->token_embedding);
+    release_linear(backend, &weights->position_embedding);
+    release_linear(backend, &weights->output);
+    release_norm(backend, &weights->final_norm);
+    for (int layer = 0; layer < MODEL_MAX_LAYERS; layer++) {
+        for (int i = 0; i < LAYER_NORM_COUNT; i++)
+            release_norm(backend, &weights->layers[layer].norms[i]);
+        for (int i = 0; i < LAYER_LINEAR_COUNT; i++)
+            release_linear(backend, &weights->layers[layer].linears[i]);
+    }
+}

@@ -1,0 +1,27 @@
+/* device_weights.h: the tensors of a range of layers, as a backend's buffers. */
+#pragma once
+
+#include "kernels/backend.h"
+#include "model/weights.h"
+
+struct device_linear {
+    struct matrix matrix; /* The buffer is NULL where the model or the range lacks it. */
+    struct buffer *bias;
+};
+
+struct device_layer {
+    struct norm norms[LAYER_NORM_COUNT];
+    struct device_linear linears[LAYER_LINEAR_COUNT];
+};
+
+struct device_weights {
+    struct device_linear token_embedding, position_embedding, output;
+    struct norm final_norm;
+    struct device_layer layers[MODEL_MAX_LAYERS];
+};
+
+/* out starts zeroed, and needs device_weights_release() even after a failure. */
+enum status device_weights_share(struct backend *backend, const struct model_weights *weights,
+                                 struct range layers, struct device_weights *out,
+                                 struct error *err);
+void device_weights_release(struct backend *backend, struct device_weights *weights);

@@ -1,0 +1,144 @@
+/* forward_setup.c: reserves all that the forward pass needs, so that a step never allocates. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/macros.h"
+#include "model/forward_state.h"
+
+static struct range layers_of(const struct model_description *description,
+                              const struct forward_options *options)
+{
+    return options->layers.end != 0 ? options->layers : (struct range){0, description->layer_count};
+}
+
+static struct shard_plan plan_of(const struct model_description *description,
+                                 const struct forward_options *options)
+{
+    if (options->shard != NULL)
+        return *options->shard;
+    struct shard_plan whole;
+    shard_plan_even(description, 1, 0, &whole);
+    return whole;
+}
+
+size_t forward_kv_block_bytes(const struct model_description *description,
+                              const struct forward_options *options)
+{
+    const struct shard_plan plan = plan_of(description, options);
+    const struct range heads = shard_kv_heads(&plan, description);
+    const struct range layers = layers_of(description, options);
+    return (size_t)(heads.end - heads.begin) * (layers.end - layers.begin) *
+           kv_head_bytes(description->head_dim);
+}
+
+static enum status allocate_rows(struct backend *backend, uint32_t rows, uint32_t columns,
+                                 struct activations *out, struct error *err)
+{
+    out->stride = ROUND_UP(columns, TILE_ROWS);
+    return backend->ops->allocate(backend, (size_t)rows * out->stride * sizeof(float), &out->buffer,
+                                  err);
+}
+
+static enum status allocate_activations(struct forward *forward, struct error *err)
+{
+    struct backend *backend = forward->backend;
+    const struct model_description *model = forward->description;
+    const uint32_t rows = forward->options.max_rows;
+    const uint32_t query_columns = model->head_count * model->head_dim;
+    const uint32_t kv_columns = model->kv_head_count * model->head_dim;
+    const uint32_t widest = MAX_OF(model->hidden_size, model->mlp_size);
+    const struct backend_limits limits = {rows, MAX_OF(widest, query_columns), model->head_count};
+    TRY(backend->ops->reserve(backend, &limits, err));
+    TRY(allocate_rows(backend, rows, model->hidden_size, &forward->hidden, err));
+    TRY(allocate_rows(backend, rows, query_columns, &forward->query, err));
+    TRY(allocate_rows(backend, rows, kv_columns, &forward->key, err));
+    TRY(allocate_rows(backend, rows, kv_columns, &forward->value, err));
+    TRY(allocate_rows(backend, rows, query_columns, &forward->attended, err));
+    TRY(allocate_rows(backend, rows, model->mlp_size, &forward->mlp, err));
+    if (model->rope.kind == ROPE_NONE)
+        return STATUS_OK;
+    rope_table_init(&forward->rope, &model->rope, model->head_dim);
+    return backend->ops->allocate(backend, (size_t)rows * model->head_dim * sizeof(float),
+                                  &forward->rotation, err);
+}
+
+static enum status allocate_slot(const struct forward *forward, struct forward_slot *slot,
+                                 struct error *err)
+{
+    const struct model_description *model = forward->description;
+    const struct forward_options *options = &forward->options;
+    TRY(batch_allocate(&slot->batch, options->max_rows, model->head_dim, err));
+    if (forward_gives_logits(forward))
+        return allocate_rows(forward->backend, options->max_logit_rows, model->vocab_size,
+                             &slot->output, err);
+    return allocate_rows(forward->backend, options->max_rows, model->hidden_size, &slot->output,
+                         err);
+}
+
+static enum status allocate_kv(struct forward *forward, struct error *err)
+{
+    struct kv_layer *kv = &forward->kv;
+    kv->head_dim = forward->description->head_dim;
+    kv->heads = shard_kv_heads(&forward->plan, forward->description);
+    kv->block_stride_bytes = forward_kv_block_bytes(forward->description, &forward->options);
+    forward->kv_layer_bytes = (kv->heads.end - kv->heads.begin) * kv_head_bytes(kv->head_dim);
+    size_t bytes = kv->block_stride_bytes * forward->options.kv_block_count;
+    if (forward->backend->ops->allocate(forward->backend, bytes, &kv->buffer, err) != STATUS_OK)
+        return error_prefix(err, "the KV cache is too large; lower --kv-memory");
+    return STATUS_OK;
+}
+
+static enum status set_up(struct forward *forward, const struct model_weights *weights,
+                          struct error *err)
+{
+    TRY(device_weights_share(forward->backend, weights, forward->options.layers, &forward->weights,
+                             err));
+    TRY(allocate_activations(forward, err));
+    for (int i = 0; i < FORWARD_MAX_IN_FLIGHT; i++)
+        TRY(allocate_slot(forward, &forward->slots[i], err));
+    return allocate_kv(forward, err);
+}
+
+enum status forward_create(struct backend *backend, const struct model_weights *weights,
+                           const struct forward_options *options, struct forward **out,
+                           struct error *err)
+{
+    struct forward *forward = calloc(1, sizeof *forward);
+    if (forward == NULL)
+        return error_no_memory(err);
+    forward->backend = backend;
+    forward->description = &weights->description;
+    forward->plan = plan_of(forward->description, options);
+    forward->options = *options;
+    forward->options.layers = layers_of(forward->description, options);
+    forward->options.shard = &forward->plan;
+    assert(options->max_rows > 0 && forward->options.layers.begin < forward->options.layers.end);
+    assert(forward->plan.rank_count == 1 || options->collective != NULL);
+
+    enum status status = set_up(forward, weights, err);
+    if (status != STATUS_OK) {
+        forward_destroy(forward);
+        return status;
+    }
+    *out = forward;
+    return STATUS_OK;
+}
+
+void forward_destroy(struct forward *forward)
+{
+    if (forward == NULL)
+        return;
+    struct backend *backend = forward->backend;
+    struct buffer *const buffers[] = {
+        forward->hidden.buffer,   forward->query.buffer, forward->key.buffer, forward->value.buffer,
+        forward->attended.buffer, forward->mlp.buffer,   forward->rotation,   forward->kv.buffer,
+    };
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        backend->ops->release(backend, buffers[i]);
+    for (int i = 0; i < FORWARD_MAX_IN_FLIGHT; i++) {
+        batch_free(&forward->slots[i].batch);
+        backend->ops->release(backend, forward->slots[i].output.buffer);
+    }
+    device_weights_release(backend, &forward->weights);
+    free(forward);
+}

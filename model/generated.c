@@ -1,0 +1,199 @@
+/* generated.c: fills real and tiny model shapes with random weights. */
+#include "model/generated.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/pages.h"
+#include "base/random.h"
+
+/* Larger matrices repeat their first tiles, which costs as much to multiply and less to make. */
+enum {
+    DISTINCT_TILES = 17
+};
+
+struct shape {
+    const char *name;
+    uint32_t vocab_size, max_context, layer_count, hidden_size, mlp_size;
+    uint32_t head_count, kv_head_count, head_dim, window;
+    bool untied, qkv_bias, head_norm, gpt2;
+    struct rope_description rope;
+};
+
+/* The tiny ones have awkward sizes on purpose. */
+static const struct shape shapes[] = {
+    {"tiny-llama", 300, 2048, 2, 64, 96, 4, 2, 16,
+     .rope = {ROPE_LLAMA3, 5e5, 8, 256, .low_freq_factor = 1, .high_freq_factor = 4}},
+    {"tiny-mistral", 256, 2048, 2, 48, 70, 3, 1, 40, .window = 75, .untied = true,
+     .rope = {ROPE_PLAIN, .theta = 1e4}},
+    {"tiny-qwen2", 277, 2048, 2, 56, 64, 7, 1, 8, .qkv_bias = true,
+     .rope = {ROPE_YARN, 1e6, 4, 512, .beta_fast = 32, .beta_slow = 1, .attention_factor = 1.14}},
+    {"tiny-qwen3", 320, 2048, 2, 32, 64, 2, 1, 64, .head_norm = true,
+     .rope = {ROPE_PLAIN, .theta = 1e6}},
+    {"tiny-gpt2", 261, 2048, 2, 36, 100, 3, 3, 12, .gpt2 = true},
+    {"smollm2-135m", 49152, 8192, 30, 576, 1536, 9, 3, 64, .rope = {ROPE_PLAIN, .theta = 1e5}},
+    {"llama-3.2-1b", 128256, 131072, 16, 2048, 8192, 32, 8, 64,
+     .rope = {ROPE_LLAMA3, 5e5, 32, 8192, .low_freq_factor = 1, .high_freq_factor = 4}},
+};
+
+/* The tensors are laid out twice: without memory to learn their size, then with it. */
+struct generated {
+    struct model_weights weights;
+    enum layout layout;
+    uint64_t random;
+    char *memory;
+    size_t used_bytes;
+    float *tile_rows;
+};
+
+const char *generated_shape_name(uint32_t index)
+{
+    return index < COUNT_OF(shapes) ? shapes[index].name : NULL;
+}
+
+static void *take(struct generated *model, size_t bytes)
+{
+    size_t offset = model->used_bytes;
+    model->used_bytes += ROUND_UP(bytes, MATRIX_ALIGNMENT);
+    return model->memory != NULL ? model->memory + offset : NULL;
+}
+
+static const float *make_vector(struct generated *model, uint32_t count, float center)
+{
+    float *values = take(model, ROUND_UP(count, TILE_ROWS) * sizeof(float));
+    for (uint32_t i = 0; values != NULL && i < count; i++)
+        values[i] = center + 0.25F * random_signed(&model->random);
+    return values;
+}
+
+static struct packed_matrix make_matrix(struct generated *model, uint32_t rows, uint32_t columns)
+{
+    const size_t tile_bytes = layout_tile_bytes(model->layout, columns);
+    const float amplitude = 2.0F / sqrtf((float)columns);
+    char *data = take(model, layout_matrix_bytes(model->layout, rows, columns));
+    for (uint32_t tile = 0; data != NULL && tile < DIV_UP(rows, TILE_ROWS); tile++) {
+        char *out = data + tile * tile_bytes;
+        uint32_t row_count = MIN_OF(rows - tile * TILE_ROWS, (uint32_t)TILE_ROWS);
+        if (tile >= DISTINCT_TILES && row_count == TILE_ROWS) {
+            memcpy(out, out - DISTINCT_TILES * tile_bytes, tile_bytes);
+            continue;
+        }
+        for (size_t i = 0; i < (size_t)row_count * columns; i++)
+            model->tile_rows[i] = amplitude * random_signed(&model->random);
+        layout_pack_tile(model->layout, model->tile_rows, row_count, columns, out);
+    }
+    return (struct packed_matrix){model->layout, rows, columns, data};
+}
+
+static struct linear_weights make_linear(struct generated *model, uint32_t rows, uint32_t columns,
+                                         bool bias)
+{
+    struct linear_weights linear = {make_matrix(model, rows, columns), NULL};
+    linear.bias = bias ? make_vector(model, rows, 0.0F) : NULL;
+    return linear;
+}
+
+static struct norm_weights make_norm(struct generated *model, uint32_t count, bool bias)
+{
+    struct norm_weights norm = {make_vector(model, count, 1.0F), NULL};
+    norm.bias = bias ? make_vector(model, count, 0.0F) : NULL;
+    return norm;
+}
+
+static void make_layer(struct generated *model, const struct shape *shape,
+                       struct layer_weights *layer)
+{
+    const uint32_t hidden = shape->hidden_size;
+    const uint32_t query = shape->head_count * shape->head_dim;
+    const uint32_t kv = shape->kv_head_count * shape->head_dim;
+    const bool qkv_bias = shape->qkv_bias || shape->gpt2;
+    layer->norms[NORM_ATTENTION] = make_norm(model, hidden, shape->gpt2);
+    layer->linears[LINEAR_QUERY] = make_linear(model, query, hidden, qkv_bias);
+    layer->linears[LINEAR_KEY] = make_linear(model, kv, hidden, qkv_bias);
+    layer->linears[LINEAR_VALUE] = make_linear(model, kv, hidden, qkv_bias);
+    if (shape->head_norm) {
+        layer->norms[NORM_QUERY] = make_norm(model, shape->head_dim, false);
+        layer->norms[NORM_KEY] = make_norm(model, shape->head_dim, false);
+    }
+    layer->linears[LINEAR_ATTENTION_OUT] = make_linear(model, hidden, query, shape->gpt2);
+    layer->norms[NORM_MLP] = make_norm(model, hidden, shape->gpt2);
+    if (!shape->gpt2)
+        layer->linears[LINEAR_GATE] = make_linear(model, shape->mlp_size, hidden, false);
+    layer->linears[LINEAR_UP] = make_linear(model, shape->mlp_size, hidden, shape->gpt2);
+    layer->linears[LINEAR_DOWN] = make_linear(model, hidden, shape->mlp_size, shape->gpt2);
+}
+
+static void make_tensors(struct generated *model, const struct shape *shape)
+{
+    struct model_weights *weights = &model->weights;
+    model->used_bytes = 0;
+    for (uint32_t layer = 0; layer < shape->layer_count; layer++)
+        make_layer(model, shape, &weights->layers[layer]);
+    weights->final_norm = make_norm(model, shape->hidden_size, shape->gpt2);
+    weights->output = make_matrix(model, shape->vocab_size, shape->hidden_size);
+    weights->token_embedding =
+        shape->untied ? make_matrix(model, shape->vocab_size, shape->hidden_size) : weights->output;
+    if (shape->gpt2)
+        weights->position_embedding = make_matrix(model, shape->max_context, shape->hidden_size);
+}
+
+static void describe(const struct shape *shape, struct model_description *out)
+{
+    *out = (struct model_description){
+        .vocab_size = shape->vocab_size,
+        .max_context = shape->max_context,
+        .layer_count = shape->layer_count,
+        .hidden_size = shape->hidden_size,
+        .mlp_size = shape->mlp_size,
+        .head_count = shape->head_count,
+        .kv_head_count = shape->kv_head_count,
+        .head_dim = shape->head_dim,
+        .norm = shape->gpt2 ? NORM_LAYER : NORM_RMS,
+        .norm_epsilon = 1e-5F,
+        .activation = shape->gpt2 ? ACTIVATION_GELU_TANH : ACTIVATION_SILU,
+        .rope = shape->rope,
+    };
+    for (uint32_t layer = 0; layer < shape->layer_count; layer++) {
+        out->attention_scales[layer] = 1.0F / sqrtf((float)shape->head_dim);
+        out->windows[layer] = shape->window;
+    }
+}
+
+enum status generated_create(const char *name, enum layout layout, uint64_t seed,
+                             struct model_weights **out, struct error *err)
+{
+    const struct shape *shape = shapes;
+    while (strcmp(shape->name, name) != 0)
+        if (++shape == shapes + COUNT_OF(shapes))
+            return error_set(err, STATUS_INVALID,
+                             "there is no shape '%s'; try smollm2-135m or llama-3.2-1b", name);
+    struct generated *model = calloc(1, sizeof *model);
+    if (model == NULL)
+        return error_no_memory(err);
+    model->layout = layout;
+    model->random = seed;
+    describe(shape, &model->weights.description);
+    make_tensors(model, shape);
+    model->memory = pages_allocate(model->used_bytes);
+    const uint32_t widest = MAX_OF(shape->mlp_size, shape->head_count * shape->head_dim);
+    model->tile_rows = calloc(MAX_OF(widest, shape->hidden_size), TILE_ROWS * sizeof(float));
+    if (model->memory == NULL || model->tile_rows == NULL) {
+        generated_destroy(&model->weights);
+        return error_no_memory(err);
+    }
+    make_tensors(model, shape);
+    *out = &model->weights;
+    return STATUS_OK;
+}
+
+void generated_destroy(struct model_weights *weights)
+{
+    if (weights == NULL)
+        return;
+    struct generated *model = CONTAINER_OF(weights, struct generated, weights);
+    pages_free(model->memory, model->used_bytes);
+    free(model->tile_rows);
+    free(model);
+}
