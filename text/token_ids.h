@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define TOKEN_NONE UINT32_MAX
+
 /* Starts as {0}. */
 struct token_ids {
     uint32_t *data;

@@ -9,8 +9,6 @@
 #include "base/error.h"
 #include "text/token_ids.h"
 
-#define TOKEN_NONE UINT32_MAX
-
 enum {
     TOKENIZER_MAX_TEXT_BYTES = 1 << 28
 };
