@@ -1,2 +1,2 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-shoal_library(engine SOURCES ${sources} LINKS shoal_base shoal_model)
+shoal_library(engine SOURCES ${sources} LINKS shoal_kvstore shoal_model PkgConfig::XXHASH)

@@ -42,6 +42,10 @@ struct engine_request {
     uint32_t credits; /* Tokens it may produce before engine_grant(). */
 };
 
+/* Fails with STATUS_INVALID, naming the field and its limit. Any thread. */
+enum status engine_request_validate(const struct engine_request *request, uint32_t vocab_size,
+                                    uint32_t max_context, struct error *err);
+
 enum engine_finish {
     ENGINE_FINISH_NONE,
     ENGINE_FINISH_STOP,   /* The token is one of stop_ids. */
@@ -76,6 +80,6 @@ struct engine_stats {
     uint64_t steps; /* This and those below count from the start. */
     uint64_t preemptions;
     uint64_t computed_tokens; /* Rows of the forward pass. */
-    uint64_t cached_tokens;   /* Rows that the prefix cache saved. */
+    uint64_t cached_tokens;   /* The sum of requests' cached_tokens. */
     uint64_t generated_tokens;
 };

@@ -1,0 +1,60 @@
+/* scheduler.h: decides which tokens each step computes, and who holds the KV blocks. It never sees
+ * the model. A step is: scheduler_plan(), the forward pass, then scheduler_commit() for each chunk
+ * and sequence_append() where nothing is pending. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "engine/sequence.h"
+
+struct scheduler; /* Opaque; one thread at a time. Only creation allocates. */
+
+/* As in struct engine_options, with every default filled in. */
+struct scheduler_options {
+    uint32_t block_count;
+    uint32_t max_batch;
+    uint32_t max_queue;
+    uint32_t prefill_tokens;
+    uint32_t mixed_prefill_tokens;
+};
+
+/* The sequence's next token_count pending tokens. It holds the blocks for them. */
+struct chunk {
+    struct sequence *sequence;
+    uint32_t token_count;
+};
+
+struct plan {
+    const struct chunk *chunks; /* Valid until the next plan; at most one for each sequence. */
+    uint32_t chunk_count;       /* At least one if scheduler_has_work(). */
+};
+
+/* The most tokens in any plan. */
+uint32_t scheduler_max_step_tokens(const struct scheduler_options *options);
+
+enum status scheduler_create(const struct scheduler_options *options, struct scheduler **out,
+                             struct error *err);
+void scheduler_destroy(struct scheduler *scheduler); /* Frees its sequences. NULL is fine. */
+
+/* STATUS_EXISTS if the id is in use, STATUS_EXHAUSTED if the queue is full. */
+enum status scheduler_check_room(const struct scheduler *scheduler, uint64_t id, struct error *err);
+
+/* Takes ownership of a sequence that there is room for, and whose token_limit the blocks hold. */
+void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
+
+/* Frees the sequence and releases its blocks. */
+void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
+
+struct sequence *scheduler_find(const struct scheduler *scheduler, uint64_t id); /* Or NULL. */
+void scheduler_grant(struct scheduler *scheduler, struct sequence *sequence, uint32_t credits);
+
+bool scheduler_has_work(const struct scheduler *scheduler);
+
+/* Before the next plan, each chunk is committed or its sequence removed. */
+struct plan scheduler_plan(struct scheduler *scheduler);
+void scheduler_commit(struct scheduler *scheduler, const struct chunk *chunk);
+
+/* All but generated_tokens. */
+struct engine_stats scheduler_stats(const struct scheduler *scheduler);
