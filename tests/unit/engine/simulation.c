@@ -1,0 +1,198 @@
+/* simulation.c: a model of the forward pass, and the scheduler's invariants. */
+#include "simulation.h"
+
+#include "seeded.h"
+
+enum {
+    VOCAB = 1000,
+    LIVELOCK_STEPS = 100000
+};
+
+struct simulation *simulation_create(struct scheduler_options options, uint64_t seed)
+{
+    struct simulation *simulation = calloc(1, sizeof *simulation);
+    simulation->seed = seed;
+    simulation->options = options;
+    simulation->kv = calloc((size_t)options.block_count * KV_BLOCK_TOKENS, sizeof(uint64_t));
+    struct error err;
+    assert_ok(scheduler_create(&options, &simulation->scheduler, &err), err);
+    return simulation;
+}
+
+struct outcome *simulation_add(struct simulation *simulation, struct job job)
+{
+    const uint32_t id = simulation->request_count++;
+    uint32_t prompt[SIMULATED_CONTEXT];
+    fill_tokens(prompt, job.shared_tokens, VOCAB, job.text);
+    fill_tokens(prompt + job.shared_tokens, job.own_tokens, VOCAB, 1000 + id);
+    const struct engine_request request = {
+        .id = id,
+        .prompt = prompt,
+        .prompt_count = job.shared_tokens + job.own_tokens,
+        .max_tokens = job.max_tokens,
+        .cache_salt = job.salt,
+        .cache_salt_bytes = job.salt != NULL,
+        .priority = job.priority,
+        .credits = job.limited ? job.credits : ENGINE_UNLIMITED_CREDITS,
+    };
+    const uint32_t context =
+        MIN_OF(SIMULATED_CONTEXT, simulation->options.block_count * KV_BLOCK_TOKENS);
+    struct error err;
+    require(simulation->seed, id < SIMULATED_REQUESTS && request.prompt_count < context);
+    require(simulation->seed, scheduler_check_room(simulation->scheduler, id, &err) == STATUS_OK);
+    struct outcome *outcome = &simulation->outcomes[id];
+    outcome->scope = job.salt != NULL ? (uint8_t)job.salt[0] : 0;
+    outcome->sequence = sequence_create(&request, context, &(struct block_id){0});
+    scheduler_add(simulation->scheduler, outcome->sequence);
+    return outcome;
+}
+
+static void check_sequence(const struct simulation *simulation, const struct sequence *sequence)
+{
+    const uint64_t seed = simulation->seed;
+    require(seed, scheduler_find(simulation->scheduler, sequence->id) == sequence);
+    require(seed, sequence->computed_count < sequence->token_count);
+    require(seed, sequence->block_count == DIV_UP(sequence->computed_count, KV_BLOCK_TOKENS));
+    require(seed, sequence->cached_tokens < sequence->prompt_count);
+    require(seed, sequence->state == SEQUENCE_RUNNING || sequence->block_count == 0);
+    require(seed, sequence->state != SEQUENCE_WAITING || sequence->credits > 0);
+    require(seed, sequence->state != SEQUENCE_PARKED || sequence->credits == 0);
+}
+
+/* The scheduler's own figures must equal a count made from scratch. */
+static void check_invariants(const struct simulation *simulation)
+{
+    const uint64_t seed = simulation->seed;
+    bool *held = calloc(simulation->options.block_count, sizeof *held);
+    struct engine_stats counted = {0};
+    for (uint32_t id = 0; id < simulation->request_count; id++) {
+        const struct sequence *sequence = simulation->outcomes[id].sequence;
+        if (sequence == NULL) {
+            require(seed, scheduler_find(simulation->scheduler, id) == NULL);
+            continue;
+        }
+        check_sequence(simulation, sequence);
+        counted.running += sequence->state == SEQUENCE_RUNNING;
+        counted.waiting += sequence->state != SEQUENCE_RUNNING;
+        counted.stalled += sequence->credits == 0;
+        for (uint32_t i = 0; i < sequence->block_count; i++) {
+            counted.blocks_used += !held[sequence->blocks[i]];
+            held[sequence->blocks[i]] = true;
+        }
+    }
+    free(held);
+    const struct engine_stats stats = scheduler_stats(simulation->scheduler);
+    require(seed, stats.running == counted.running && stats.waiting == counted.waiting);
+    require(seed, stats.stalled == counted.stalled && stats.blocks_used == counted.blocks_used);
+    require(seed, stats.blocks_used + stats.blocks_cached + stats.blocks_free ==
+                      simulation->options.block_count);
+    require(seed, stats.running <= simulation->options.max_batch);
+    require(seed, scheduler_has_work(simulation->scheduler) ==
+                      (counted.running + counted.waiting > counted.stalled));
+}
+
+void simulation_cancel(struct simulation *simulation, struct outcome *outcome)
+{
+    scheduler_remove(simulation->scheduler, outcome->sequence);
+    outcome->sequence = NULL;
+    check_invariants(simulation);
+}
+
+static uint32_t holders_of(const struct simulation *simulation, uint32_t block)
+{
+    uint32_t holders = 0;
+    for (uint32_t id = 0; id < simulation->request_count; id++) {
+        const struct sequence *sequence = simulation->outcomes[id].sequence;
+        for (uint32_t i = 0; sequence != NULL && i < sequence->block_count; i++)
+            holders += sequence->blocks[i] == block;
+    }
+    return holders;
+}
+
+/* Reads the KV of earlier tokens, writes the chunk's, and returns the token that would follow. */
+static uint32_t compute(struct simulation *simulation, const struct chunk *chunk)
+{
+    const struct sequence *sequence = chunk->sequence;
+    const uint32_t end = sequence->computed_count + chunk->token_count;
+    require(simulation->seed, end <= sequence->block_count * KV_BLOCK_TOKENS);
+    for (uint32_t i = sequence->computed_count / KV_BLOCK_TOKENS; i < sequence->block_count; i++)
+        require(simulation->seed, holders_of(simulation, sequence->blocks[i]) == 1);
+    uint64_t hash = simulation->outcomes[sequence->id].scope;
+    for (uint32_t i = 0; i < end; i++) {
+        hash = random_mix(hash + 1) ^ sequence->tokens[i];
+        uint64_t *slot = &simulation->kv[sequence->blocks[i / KV_BLOCK_TOKENS] * KV_BLOCK_TOKENS +
+                                         i % KV_BLOCK_TOKENS];
+        if (i >= sequence->computed_count)
+            *slot = hash;
+        require(simulation->seed, *slot == hash);
+    }
+    return (uint32_t)(hash % VOCAB);
+}
+
+static void check_plan(const struct simulation *simulation, struct plan plan)
+{
+    const uint64_t seed = simulation->seed;
+    uint32_t streams = 0;
+    uint32_t prompt_tokens = 0;
+    for (uint32_t i = 0; i < plan.chunk_count; i++) {
+        const struct chunk *chunk = &plan.chunks[i];
+        const uint32_t pending = sequence_pending(chunk->sequence);
+        require(seed, chunk->sequence->state == SEQUENCE_RUNNING && chunk->sequence->credits > 0);
+        require(seed, chunk->token_count > 0 && chunk->token_count <= pending);
+        streams += pending == 1;
+        prompt_tokens += pending == 1 ? 0 : chunk->token_count;
+    }
+    require(seed, streams + prompt_tokens <= scheduler_max_step_tokens(&simulation->options));
+    require(seed, streams == 0 || prompt_tokens <= simulation->options.mixed_prefill_tokens);
+}
+
+void simulation_step(struct simulation *simulation)
+{
+    const bool had_work = scheduler_has_work(simulation->scheduler);
+    const struct plan plan = scheduler_plan(simulation->scheduler);
+    require(simulation->seed, (plan.chunk_count > 0) == had_work);
+    require(simulation->seed, ++simulation->steps < LIVELOCK_STEPS);
+    check_plan(simulation, plan);
+    uint32_t next_tokens[SIMULATED_REQUESTS];
+    for (uint32_t i = 0; i < plan.chunk_count; i++)
+        next_tokens[i] = compute(simulation, &plan.chunks[i]);
+    for (uint32_t id = 0; id < simulation->request_count; id++)
+        simulation->outcomes[id].step_tokens = 0;
+    for (uint32_t i = 0; i < plan.chunk_count; i++) {
+        struct sequence *sequence = plan.chunks[i].sequence;
+        struct outcome *outcome = &simulation->outcomes[sequence->id];
+        outcome->step_tokens = plan.chunks[i].token_count;
+        scheduler_commit(simulation->scheduler, &plan.chunks[i]);
+        if (sequence_pending(sequence) > 0)
+            continue;
+        require(simulation->seed,
+                outcome->generated++ == 0 || outcome->cached_tokens == sequence->cached_tokens);
+        outcome->cached_tokens = sequence->cached_tokens;
+        if (sequence_append(sequence, next_tokens[i]) != ENGINE_FINISH_NONE) {
+            scheduler_remove(simulation->scheduler, sequence);
+            outcome->sequence = NULL;
+            outcome->finish_step = simulation->steps;
+        }
+    }
+    check_invariants(simulation);
+}
+
+void simulation_run(struct simulation *simulation)
+{
+    while (scheduler_has_work(simulation->scheduler))
+        simulation_step(simulation);
+}
+
+void simulation_finish(struct simulation *simulation)
+{
+    for (uint32_t id = 0; id < simulation->request_count; id++)
+        if (simulation->outcomes[id].sequence != NULL)
+            scheduler_grant(simulation->scheduler, simulation->outcomes[id].sequence,
+                            ENGINE_UNLIMITED_CREDITS);
+    simulation_run(simulation);
+    const struct engine_stats stats = scheduler_stats(simulation->scheduler);
+    require(simulation->seed, stats.running == 0 && stats.waiting == 0 && stats.blocks_used == 0);
+    scheduler_destroy(simulation->scheduler);
+    free(simulation->kv);
+    free(simulation);
+}

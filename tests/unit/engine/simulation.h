@@ -1,0 +1,53 @@
+/* simulation.h: drives the scheduler with no model, and checks its invariants at every step.
+ *
+ * The KV of a token is a hash of its scope and all tokens up to it. So a block that is wrongly
+ * shared, evicted or overwritten shows as soon as a sequence reads it. */
+#pragma once
+
+#include "engine/scheduler.h"
+
+enum {
+    SIMULATED_REQUESTS = 64,
+    SIMULATED_CONTEXT = 2048,
+};
+
+/* A prompt is the first shared_tokens of one text, then own_tokens of its own. */
+struct job {
+    uint32_t text;
+    uint32_t shared_tokens;
+    uint32_t own_tokens;
+    uint32_t max_tokens;
+    int32_t priority;
+    const char *salt; /* One letter, or NULL. */
+    bool limited;     /* Whether credits apply. */
+    uint32_t credits;
+};
+
+struct outcome {
+    struct sequence *sequence; /* NULL once it has finished or been cancelled. */
+    uint64_t scope;
+    uint32_t step_tokens; /* In the latest step. */
+    uint32_t generated;
+    uint32_t cached_tokens;
+    uint64_t finish_step;
+};
+
+struct simulation {
+    uint64_t seed;
+    struct scheduler_options options;
+    struct scheduler *scheduler;
+    uint64_t *kv;
+    struct outcome outcomes[SIMULATED_REQUESTS];
+    uint32_t request_count;
+    uint64_t steps;
+};
+
+struct simulation *simulation_create(struct scheduler_options options, uint64_t seed);
+
+/* Runs what is left to its end, with all the credit it needs, and checks that no block leaked. */
+void simulation_finish(struct simulation *simulation);
+
+struct outcome *simulation_add(struct simulation *simulation, struct job job);
+void simulation_cancel(struct simulation *simulation, struct outcome *outcome);
+void simulation_step(struct simulation *simulation);
+void simulation_run(struct simulation *simulation); /* Until there is no work. */

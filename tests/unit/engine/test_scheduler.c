@@ -1,0 +1,285 @@
+/* test_scheduler.c: each scheduling policy alone, then all of them under a seeded fuzz. */
+#include "seeded.h"
+#include "simulation.h"
+
+#define add(sim, ...) simulation_add((sim), (struct job){__VA_ARGS__})
+
+static struct simulation *start(uint32_t block_count, uint32_t max_batch)
+{
+    const struct scheduler_options options = {block_count, max_batch, SIMULATED_REQUESTS, 512, 64};
+    return simulation_create(options, 0);
+}
+
+static void step_times(struct simulation *sim, uint32_t steps)
+{
+    while (steps-- > 0)
+        simulation_step(sim);
+}
+
+static struct engine_stats stats_of(const struct simulation *sim)
+{
+    return scheduler_stats(sim->scheduler);
+}
+
+START_TEST(a_request_joins_as_soon_as_a_place_is_free)
+{
+    struct simulation *sim = start(100, 2);
+    struct outcome *slow = add(sim, .own_tokens = 5, .max_tokens = 20);
+    struct outcome *quick = add(sim, .own_tokens = 5, .max_tokens = 3);
+    struct outcome *third = add(sim, .own_tokens = 5, .max_tokens = 3);
+    simulation_run(sim);
+    ck_assert_uint_eq(quick->finish_step, 3);
+    ck_assert_uint_eq(third->finish_step, 6);
+    ck_assert_uint_eq(slow->finish_step, 20);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(a_long_prompt_takes_large_steps_alone_and_small_ones_beside_a_stream)
+{
+    struct simulation *sim = start(100, 4);
+    struct outcome *stream = add(sim, .own_tokens = 600, .max_tokens = 6);
+    simulation_step(sim);
+    ck_assert_uint_eq(stream->step_tokens, 512);
+    simulation_step(sim);
+    struct outcome *prompt = add(sim, .own_tokens = 1500, .max_tokens = 1);
+    for (uint32_t generated = 2; generated <= 6; generated++) {
+        simulation_step(sim);
+        ck_assert_uint_eq(stream->generated, generated);
+        ck_assert_uint_eq(prompt->step_tokens, 64);
+    }
+    simulation_step(sim);
+    ck_assert_uint_eq(prompt->step_tokens, 512);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(short_prompts_pass_a_long_one_but_cannot_starve_it)
+{
+    struct simulation *sim = start(200, 32);
+    struct outcome *lengthy = add(sim, .own_tokens = 2000, .max_tokens = 1);
+    simulation_step(sim);
+    struct outcome *medium = add(sim, .own_tokens = 900, .max_tokens = 1);
+    struct outcome *brief = add(sim, .own_tokens = 20, .max_tokens = 1);
+    for (int i = 0; i < 20; i++)
+        add(sim, .own_tokens = 50, .max_tokens = 1);
+    simulation_step(sim);
+    ck_assert_uint_eq(brief->generated, 1);
+    ck_assert_uint_eq(medium->step_tokens, 0);
+    ck_assert_uint_eq(lengthy->step_tokens, 256);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(whole_blocks_are_reused_but_never_the_last_token)
+{
+    struct simulation *sim = start(100, 4);
+    const uint32_t cases[][2] = {{100, 0}, {100, 96}, {97, 96}, {96, 64}, {32, 0}, {200, 96}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct outcome *outcome = add(sim, .shared_tokens = cases[i][0], .max_tokens = 1);
+        simulation_run(sim);
+        ck_assert_uint_eq(outcome->cached_tokens, cases[i][1]);
+    }
+    ck_assert_uint_eq(stats_of(sim).blocks_cached, 6);
+    ck_assert_uint_eq(stats_of(sim).cached_tokens, 3 * 96 + 64);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(a_burst_computes_its_shared_prefix_once)
+{
+    struct simulation *sim = start(_i == 0 ? 2000 : 60, 32);
+    if (_i == 1) /* With small steps, and with room for one copy of the prefix. */
+        add(sim, .own_tokens = 1, .max_tokens = 100);
+    for (int i = 0; i < 20; i++)
+        add(sim, .shared_tokens = 1024, .own_tokens = 10, .max_tokens = 3);
+    simulation_run(sim);
+    ck_assert_uint_eq(stats_of(sim).computed_tokens, 1024 + 20 * 12 + _i * 100);
+    ck_assert_uint_eq(stats_of(sim).cached_tokens, 19 * 1024);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(a_follower_takes_over_when_the_leader_of_a_burst_leaves)
+{
+    struct simulation *sim = start(200, 4);
+    struct outcome *leader = add(sim, .shared_tokens = 1000, .max_tokens = 1);
+    struct outcome *follower = add(sim, .shared_tokens = 1000, .max_tokens = 1);
+    simulation_step(sim);
+    simulation_cancel(sim, leader);
+    simulation_step(sim);
+    ck_assert_uint_eq(follower->generated, 1);
+    ck_assert_uint_eq(follower->cached_tokens, 512);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(eviction_takes_leaves_before_parents_and_old_chains_before_new)
+{
+    struct simulation *sim = start(10, 1);
+    add(sim, .text = 1, .shared_tokens = 129, .max_tokens = 1);
+    add(sim, .text = 2, .shared_tokens = 129, .max_tokens = 1);
+    add(sim, .own_tokens = 97, .max_tokens = 1); /* Four blocks, with two free. */
+    struct outcome *newer = add(sim, .text = 2, .shared_tokens = 129, .max_tokens = 1);
+    struct outcome *older = add(sim, .text = 1, .shared_tokens = 129, .max_tokens = 1);
+    simulation_run(sim);
+    ck_assert_uint_eq(newer->cached_tokens, 128);
+    ck_assert_uint_eq(older->cached_tokens, 64);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(when_blocks_run_out_the_newest_waits_and_the_oldest_never_does)
+{
+    struct simulation *sim = start(8, 4);
+    struct outcome *oldest = add(sim, .own_tokens = 20, .max_tokens = 200);
+    struct outcome *newest = add(sim, .own_tokens = 20, .max_tokens = 200);
+    simulation_run(sim);
+    ck_assert_uint_eq(oldest->finish_step, 200);
+    ck_assert_uint_eq(newest->generated, 200);
+    ck_assert_uint_eq(newest->cached_tokens, 0); /* Its own blocks are not a hit. */
+    ck_assert_uint_eq(stats_of(sim).preemptions, 1);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(a_higher_priority_takes_the_place_of_a_lower_one)
+{
+    struct simulation *sim = start(100, 1);
+    struct outcome *low = add(sim, .own_tokens = 5, .max_tokens = 10, .priority = INT32_MIN);
+    simulation_step(sim);
+    struct outcome *usual = add(sim, .own_tokens = 5, .max_tokens = 10);
+    struct outcome *high = add(sim, .own_tokens = 5, .max_tokens = 10, .priority = INT32_MAX);
+    simulation_run(sim);
+    ck_assert_uint_eq(high->finish_step, 11);
+    ck_assert_uint_eq(usual->finish_step, 21);
+    ck_assert_uint_eq(low->finish_step, 30);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(a_stalled_reader_keeps_its_blocks_until_another_needs_them)
+{
+    struct simulation *sim = _i == 0 ? start(8, 4) : start(100, 1);
+    struct outcome *stalled = add(sim, .own_tokens = 200, .max_tokens = 9, .priority = 5,
+                                  .limited = true, .credits = 2);
+    simulation_run(sim);
+    ck_assert_uint_eq(stalled->generated, 2);
+    ck_assert_uint_eq(stats_of(sim).blocks_used, 7);
+    struct outcome *other = add(sim, .own_tokens = 100, .max_tokens = 5);
+    step_times(sim, 5);
+    ck_assert_uint_eq(other->generated, 5);
+    ck_assert_uint_eq(stats_of(sim).blocks_used, 0);
+    scheduler_grant(sim->scheduler, stalled->sequence, 3);
+    simulation_run(sim);
+    ck_assert_uint_eq(stalled->generated, 5);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(a_growing_stream_takes_from_a_stalled_reader_first)
+{
+    struct simulation *sim = start(8, 4);
+    struct outcome *stalled = add(sim, .own_tokens = 70, .limited = true, .credits = 10);
+    add(sim, .own_tokens = 5, .max_tokens = 100);
+    struct outcome *newest = add(sim, .own_tokens = 5, .max_tokens = 100);
+    simulation_run(sim);
+    ck_assert_uint_eq(newest->finish_step, 100);
+    ck_assert_int_eq(stalled->sequence->state, SEQUENCE_PARKED);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(readers_that_trickle_credit_cannot_keep_a_newcomer_out)
+{
+    struct simulation *sim = start(100, 1);
+    struct outcome *slow[3];
+    for (int i = 0; i < 3; i++)
+        slow[i] = add(sim, .own_tokens = 5, .max_tokens = 100, .limited = true, .credits = 1);
+    struct outcome *newcomer = add(sim, .own_tokens = 5, .max_tokens = 3);
+    for (int step = 0; step < 6; step++) {
+        simulation_step(sim);
+        for (int i = 0; i < 3; i++)
+            if (slow[i]->sequence->state == SEQUENCE_PARKED)
+                scheduler_grant(sim->scheduler, slow[i]->sequence, 1);
+    }
+    ck_assert_uint_eq(newcomer->generated, 3);
+    simulation_finish(sim);
+}
+END_TEST
+
+static struct job random_job(uint32_t context, uint64_t *random)
+{
+    const char *salts[] = {NULL, NULL, NULL, "s"};
+    struct job job = {.text = random_below(random, 2)};
+    job.shared_tokens = 1 + random_below(random, MIN_OF(context - 1, 300));
+    if (random_below(random, 3) == 0) /* At the edge of a block. */
+        job.shared_tokens = MAX_OF(job.shared_tokens / KV_BLOCK_TOKENS * KV_BLOCK_TOKENS, 1);
+    if (random_below(random, 2) == 0)
+        job.own_tokens = random_below(random, MIN_OF(context - job.shared_tokens, 80));
+    job.max_tokens = 1 + random_below(random, 150);
+    job.priority = random_below(random, 4) == 0 ? (int32_t)random_below(random, 3) - 1 : 0;
+    job.salt = pick_from(random, salts);
+    job.limited = random_below(random, 3) == 0;
+    job.credits = random_below(random, 20);
+    return job;
+}
+
+static void disturb(struct simulation *sim, uint64_t *random)
+{
+    const uint32_t action = random_below(random, 100);
+    if (action < 8) {
+        simulation_add(sim, random_job(sim->options.block_count * KV_BLOCK_TOKENS, random));
+        return;
+    }
+    struct outcome *outcome = &sim->outcomes[random_below(random, sim->request_count + 1)];
+    if (outcome->sequence != NULL && action < 11)
+        simulation_cancel(sim, outcome);
+    else if (outcome->sequence != NULL && action < 35)
+        scheduler_grant(sim->scheduler, outcome->sequence, random_below(random, 10));
+    else
+        simulation_step(sim);
+}
+
+START_TEST(invariants_hold_under_random_arrivals_credits_and_cancellations)
+{
+    const uint32_t block_counts[] = {1, 2, 5, 12, 12, 30, 200};
+    const uint32_t batches[] = {1, 2, 5, 16};
+    const uint32_t budgets[] = {1, 7, 32, 33, 64, 512};
+    uint64_t preemptions = 0;
+    uint64_t cached_tokens = 0;
+    for (uint64_t seed = 0; seed < rounds(200, 10000); seed++) {
+        uint64_t random = random_mix(seed);
+        struct scheduler_options options = {.max_queue = SIMULATED_REQUESTS};
+        options.block_count = pick_from(&random, block_counts);
+        options.max_batch = pick_from(&random, batches);
+        options.prefill_tokens = pick_from(&random, budgets);
+        options.mixed_prefill_tokens = pick_from(&random, budgets);
+        struct simulation *sim = simulation_create(options, seed);
+        while (sim->request_count < 40)
+            disturb(sim, &random);
+        preemptions += stats_of(sim).preemptions;
+        cached_tokens += stats_of(sim).cached_tokens;
+        simulation_finish(sim);
+    }
+    ck_assert_uint_gt(preemptions, 200);
+    ck_assert_uint_gt(cached_tokens, 20000);
+}
+END_TEST
+
+SUITE(scheduler)
+{
+    tcase_add_test(tests, a_request_joins_as_soon_as_a_place_is_free);
+    tcase_add_test(tests, a_long_prompt_takes_large_steps_alone_and_small_ones_beside_a_stream);
+    tcase_add_test(tests, short_prompts_pass_a_long_one_but_cannot_starve_it);
+    tcase_add_test(tests, whole_blocks_are_reused_but_never_the_last_token);
+    tcase_add_loop_test(tests, a_burst_computes_its_shared_prefix_once, 0, 2);
+    tcase_add_test(tests, a_follower_takes_over_when_the_leader_of_a_burst_leaves);
+    tcase_add_test(tests, eviction_takes_leaves_before_parents_and_old_chains_before_new);
+    tcase_add_test(tests, when_blocks_run_out_the_newest_waits_and_the_oldest_never_does);
+    tcase_add_test(tests, a_higher_priority_takes_the_place_of_a_lower_one);
+    tcase_add_loop_test(tests, a_stalled_reader_keeps_its_blocks_until_another_needs_them, 0, 2);
+    tcase_add_test(tests, a_growing_stream_takes_from_a_stalled_reader_first);
+    tcase_add_test(tests, readers_that_trickle_credit_cannot_keep_a_newcomer_out);
+    tcase_add_test(tests, invariants_hold_under_random_arrivals_credits_and_cancellations);
+}
