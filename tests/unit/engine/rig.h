@@ -1,0 +1,41 @@
+/* rig.h: an engine on a real backend, and a record of what each request got from it. */
+#pragma once
+
+#include "engine/engine.h"
+
+enum {
+    RIG_REQUESTS = 16,
+    RIG_TOKENS = 512
+};
+
+struct transcript {
+    uint32_t count;
+    uint32_t tokens[RIG_TOKENS];
+    float logprobs[RIG_TOKENS];
+    struct logits_digest digests[RIG_TOKENS];
+    struct engine_event last;
+};
+
+struct rig {
+    struct backend *backend;
+    struct engine *engine;
+    struct transcript transcripts[RIG_REQUESTS]; /* By request id. */
+};
+
+/* The caller releases the result with generated_destroy(). */
+struct model_weights *rig_model(const char *shape, enum layout layout);
+
+struct rig *rig_create(const struct model_weights *weights, struct engine_options options,
+                       enum isa isa, uint32_t threads);
+void rig_destroy(struct rig *rig); /* Checks that no request or block is left. */
+
+void rig_add(struct rig *rig, const struct engine_request *request);
+void rig_step(struct rig *rig); /* Checks that positions follow on, with no gap or repeat. */
+void rig_run(struct rig *rig);  /* Until there is no work. */
+
+bool transcripts_equal(const struct transcript *a, const struct transcript *b);
+
+/* What a request with a digest, logprobs and no stop id must get: from a plain loop over the forward
+ * pass, with no scheduler and no cache. */
+void transcribe_alone(const struct model_weights *weights, const struct engine_request *request,
+                      struct transcript *out);
