@@ -38,6 +38,7 @@ foreach(folder IN LISTS folders)
     add_subdirectory(${folder})
   endif()
 endforeach()
+add_subdirectory(bench)
 
 if(SHOAL_CLUSTER AND SHOAL_TESTS)
   enable_testing()

@@ -10,5 +10,6 @@ COMMAND(pull, "Download or refresh a model, and print its folder")
 
 #endif
 /* Speed */
+COMMAND(bench, "Time prefill and decoding")
 
 /* Correctness */

@@ -1,0 +1,52 @@
+/* bench_model.c: opens weights for timing. The bare build can only generate them. */
+#include "cli/bench_model.h"
+
+#include "model/generated.h"
+
+#if SHOAL_CLUSTER
+#include "model/load/model.h"
+#include "net/hub.h"
+#endif
+
+enum {
+    WEIGHT_SEED = 1
+};
+
+enum status bench_model_generate(const char *shape, const struct weight_options *options,
+                                 struct bench_model *out, struct error *err)
+{
+    const enum layout layout = options->quantise ? (enum layout)options->layout : LAYOUT_BF16;
+    TRY(generated_create(shape, layout, WEIGHT_SEED, &out->generated, err));
+    out->weights = out->generated;
+    return STATUS_OK;
+}
+
+enum status bench_model_load(const char *name, const struct weight_options *options,
+                             uint32_t thread_count, struct bench_model *out, struct error *err)
+{
+#if SHOAL_CLUSTER
+    struct path folder;
+    TRY(hub_resolve(&(struct hub_request){.model = name, .files = HUB_FILES_ALL}, &folder, err));
+    const struct model_options model_options = {
+        .quantise = options->quantise,
+        .layout = (enum layout)options->layout,
+        .cache_dir = options->cache_dir,
+        .thread_count = thread_count,
+    };
+    TRY(model_open(folder.text, &model_options, &out->loaded, err));
+    out->weights = &out->loaded->weights;
+    return model_verify(out->loaded, err);
+#else
+    (void)options, (void)thread_count, (void)out;
+    return error_set(err, STATUS_UNSUPPORTED,
+                     "a build with SHOAL_CLUSTER=OFF cannot read '%s'; use --shape", name);
+#endif
+}
+
+void bench_model_close(struct bench_model *model)
+{
+    generated_destroy(model->generated);
+#if SHOAL_CLUSTER
+    model_close(model->loaded);
+#endif
+}
