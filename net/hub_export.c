@@ -1,5 +1,4 @@
 /* hub_export.c: copies a model into a folder of real files, and never overwrites other content. */
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -35,14 +34,6 @@ static enum status in_the_way(const struct copy *copy, struct error *err)
                      copy->to.text);
 }
 
-static enum status read_chunk(int fd, const char *path, char *chunk, size_t size, struct error *err)
-{
-    ssize_t count = read(fd, chunk, size);
-    if (count != (ssize_t)size)
-        return error_errno(err, count < 0 ? errno : EIO, "cannot read %s", path);
-    return STATUS_OK;
-}
-
 /* Writes the source to fd, or compares it with what fd holds. */
 static enum status stream(struct copy *copy, int fd, bool compare, struct error *err)
 {
@@ -50,8 +41,8 @@ static enum status stream(struct copy *copy, int fd, bool compare, struct error 
     char existing[CHUNK_BYTES];
     for (uint64_t done = 0; done < copy->size;) {
         size_t size = MIN_OF(copy->size - done, CHUNK_BYTES);
-        TRY(read_chunk(copy->from_fd, copy->from.text, chunk, size, err));
-        TRY(compare ? read_chunk(fd, copy->to.text, existing, size, err)
+        TRY(file_read_at(copy->from_fd, copy->from.text, done, chunk, size, err));
+        TRY(compare ? file_read_at(fd, copy->to.text, done, existing, size, err)
                     : file_write_fd(fd, copy->to.text, chunk, size, err));
         if (compare && memcmp(chunk, existing, size) != 0)
             return in_the_way(copy, err);
