@@ -2,6 +2,7 @@
 #pragma once
 
 #include <check.h>
+#include <string.h>
 
 void suite_register(const char *name, void (*add_tests)(TCase *));
 
@@ -16,3 +17,10 @@ void suite_register(const char *name, void (*add_tests)(TCase *));
 
 /* Fails the test, with the error's message, unless the call returns STATUS_OK. */
 #define assert_ok(call, err) ck_assert_msg((call) == STATUS_OK, "%s: %s", #call, (err).message)
+
+/* Fails the test unless the call returns that status, with a message that holds the text. */
+#define assert_fails(call, wanted, err, text)                                                 \
+    do {                                                                                      \
+        ck_assert_int_eq((call), (wanted));                                                   \
+        ck_assert_msg(strstr((err).message, (text)), "'%s' lacks '%s'", (err).message, text); \
+    } while (0)
