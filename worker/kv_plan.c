@@ -1,0 +1,72 @@
+/* kv_plan.c: sizes the KV cache. */
+#include "worker/kv_plan.h"
+
+#include "base/macros.h"
+#include "base/size.h"
+#include "engine/engine.h"
+
+static uint64_t blocks_for(uint32_t tokens)
+{
+    return DIV_UP((uint64_t)tokens, KV_BLOCK_TOKENS);
+}
+
+static enum status chosen_blocks(const struct kv_demand *demand, const struct host_memory *memory,
+                                 uint64_t *out, struct error *err)
+{
+    if (host_check_memory(memory, "the KV cache", demand->kv_memory_bytes, err) != STATUS_OK)
+        return error_prefix(err, "--kv-memory is too high");
+    *out = demand->kv_memory_bytes / demand->block_bytes;
+    if (*out == 0)
+        return error_set(err, STATUS_INVALID,
+                         "--kv-memory is %s, but one block of %d tokens takes %s; raise it",
+                         size_format(demand->kv_memory_bytes).text, KV_BLOCK_TOKENS,
+                         size_format(demand->block_bytes).text);
+    uint64_t needed = blocks_for(demand->max_context);
+    if (*out < needed)
+        return error_set(err, STATUS_INVALID,
+                         "--max-context %u needs %s of KV memory, but --kv-memory is %s, which "
+                         "holds %u tokens; raise one or lower the other",
+                         demand->max_context, size_format(needed * demand->block_bytes).text,
+                         size_format(demand->kv_memory_bytes).text,
+                         (uint32_t)*out * KV_BLOCK_TOKENS);
+    return STATUS_OK;
+}
+
+static enum status default_blocks(const struct kv_demand *demand, const struct host_memory *memory,
+                                  uint64_t *out, struct error *err)
+{
+    uint64_t needed = MAX_OF(blocks_for(demand->max_context), 1);
+    if (host_check_memory(memory, "the KV cache", needed * demand->block_bytes, err) != STATUS_OK)
+        return demand->max_context == 0
+                   ? err->status
+                   : error_prefix(err, "--max-context %u is too high", demand->max_context);
+
+    /* Weights are mapped, and may be larger than memory: they never take more than 3/4 here. */
+    uint64_t spare_bytes =
+        memory->available_bytes - MIN_OF(demand->weight_bytes, memory->available_bytes / 4 * 3);
+    uint32_t context = demand->max_context != 0 ? demand->max_context : demand->model_context;
+    uint64_t usable = blocks_for(context) * demand->max_batch;
+    uint64_t affordable = spare_bytes / 2 / demand->block_bytes;
+    *out = MAX_OF(MIN_OF(usable, affordable), needed);
+    return STATUS_OK;
+}
+
+enum status kv_plan_make(const struct kv_demand *demand, const struct host_memory *memory,
+                         struct kv_plan *out, struct error *err)
+{
+    if (demand->max_context > demand->model_context)
+        return error_set(err, STATUS_INVALID,
+                         "--max-context is %u, but the model's context is %u tokens; lower it",
+                         demand->max_context, demand->model_context);
+    uint64_t blocks = 0;
+    if (demand->kv_memory_bytes != 0)
+        TRY(chosen_blocks(demand, memory, &blocks, err));
+    else
+        TRY(default_blocks(demand, memory, &blocks, err));
+    blocks = MIN_OF(blocks, (uint64_t)ENGINE_MAX_KV_BLOCKS);
+    out->block_count = (uint32_t)blocks;
+    out->max_context = demand->max_context != 0
+                           ? demand->max_context
+                           : (uint32_t)MIN_OF(blocks * KV_BLOCK_TOKENS, demand->model_context);
+    return STATUS_OK;
+}

@@ -1,0 +1,27 @@
+/* kv_plan.h: decides how much memory the KV cache gets, and so how long a context can be. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/host.h"
+
+struct kv_demand {
+    uint64_t block_bytes;
+    uint64_t weight_bytes;
+    uint32_t model_context;
+    uint32_t max_batch;
+    uint64_t kv_memory_bytes; /* The operator's choice, or 0. */
+    uint32_t max_context;     /* The operator's choice, or 0. */
+};
+
+struct kv_plan {
+    uint32_t block_count;
+    uint32_t max_context;
+};
+
+/* By default KV takes half of the memory that the weights leave, and no more than a full batch of
+ * full contexts can use. A default gives way to the other's explicit value; an explicit value
+ * that cannot be met fails with the figures. */
+enum status kv_plan_make(const struct kv_demand *demand, const struct host_memory *memory,
+                         struct kv_plan *out, struct error *err);

@@ -1,0 +1,24 @@
+/* messages.h: fields that several of a worker's messages share. */
+#pragma once
+
+#include <string.h>
+
+#include "engine/request.h"
+#include "proto/shoal/internal/worker.pb-c.h"
+
+static inline ProtobufCBinaryData message_text(const char *text)
+{
+    return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
+}
+
+static inline Shoal__Internal__Load message_load(const struct engine_stats *stats)
+{
+    Shoal__Internal__Load load = SHOAL__INTERNAL__LOAD__INIT;
+    load.running_requests = stats->running;
+    load.waiting_requests = stats->waiting;
+    load.kv_blocks_used = stats->blocks_used;
+    load.kv_blocks_cached = stats->blocks_cached;
+    load.generated_tokens = stats->generated_tokens;
+    load.preemptions = stats->preemptions;
+    return load;
+}
