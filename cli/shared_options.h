@@ -21,6 +21,7 @@ struct weight_options {
     bool quantise; /* Whether --quant was given. */
     int layout;    /* An enum layout. */
     const char *cache_dir;
+    uint64_t cache_limit_bytes;
 };
 
 /* clang-format off */
@@ -41,7 +42,9 @@ struct weight_options {
 #define WEIGHT_OPTIONS(options) \
     QUANT_OPTION(options), \
     {"cache-dir", "DIR", "where packed weights are kept (default ~/.cache/shoal)", \
-     .text = &(options)->cache_dir}
+     .text = &(options)->cache_dir}, \
+    {"cache-limit", "SIZE", "room for packed weights (default: a quarter of the file system)", \
+     .size = &(options)->cache_limit_bytes, .min = 1}
 /* clang-format on */
 
 /* Checks the device and the ISA, and chooses a thread count if the user has not, logging why.

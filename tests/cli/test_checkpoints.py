@@ -1,0 +1,298 @@
+"""Damaged, lying and unusual checkpoints, and the pack cache between processes."""
+
+import fcntl
+import json
+import os
+import random
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+MODELS_DIR = Path(__file__).resolve().parents[1] / "data" / "models"
+NORM = "model.norm.weight"
+UP = "model.layers.1.mlp.up_proj.weight"
+EMBEDDING = "model.embed_tokens.weight"
+INDEX = "model.safetensors.index.json"
+SHARD = "model-00002-of-00003.safetensors"
+
+
+class Model:
+    """A private copy of a tiny model, with its own pack cache."""
+
+    def __init__(self, shoal, name, scratch):
+        self.folder = shutil.copytree(MODELS_DIR / name, scratch / name)
+        self.weights = self.folder / "model.safetensors"
+        self.cache = scratch / "cache"
+        (scratch / "text.txt").write_text("A few words to score.")
+        self.command = [shoal, "perplexity", self.folder, scratch / "text.txt", "--json"]
+        self.command += ["--threads", "1", "--cache-dir", self.cache]
+
+    def run(self, *options):
+        command = [*self.command, *options]
+        return subprocess.run(command, capture_output=True, errors="replace", timeout=120)
+
+    def score(self, *options):
+        result = self.run(*options)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)["perplexity"]
+
+    def assert_refused(self, cause, *options):
+        result = self.run(*options)
+        assert (result.returncode, result.stdout) == (1, ""), result.stderr
+        assert cause in result.stderr
+        assert self.packs() == []
+
+    def packs(self):
+        return list(self.cache.glob("packs/*.pack*"))
+
+    def read(self):
+        content = self.weights.read_bytes()
+        data_start = 8 + struct.unpack_from("<Q", content)[0]
+        return json.loads(content[8:data_start]), content[data_start:]
+
+    def write(self, header, data):
+        text = json.dumps(header).encode()
+        self.weights.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+    def read_tensors(self):
+        header, data = self.read()
+        header.pop("__metadata__", None)
+        return {
+            name: (entry["dtype"], entry["shape"], data[slice(*entry["data_offsets"])])
+            for name, entry in header.items()
+        }
+
+    def write_tensors(self, tensors):
+        header, data = {}, b""
+        for name, (dtype, shape, values) in tensors.items():
+            offsets = [len(data), len(data) + len(values)]
+            header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+            data += values
+        self.write(header, data)
+
+    def set_last_value(self, name, value):
+        tensors = self.read_tensors()
+        dtype, shape, values = tensors[name]
+        self.write_tensors(tensors | {name: (dtype, shape, values[: -len(value)] + value)})
+
+    def edit_json(self, name, edit):
+        content = json.loads((self.folder / name).read_text())
+        edit(content)
+        (self.folder / name).write_text(json.dumps(content))
+
+
+@pytest.fixture
+def copy_model(shoal, tmp_path):
+    return lambda name: Model(shoal, name, tmp_path)
+
+
+@pytest.fixture
+def llama(copy_model):
+    return copy_model("llama")
+
+
+FILE_FAULTS = {
+    "empty": (lambda content: b"", "truncated"),
+    "cut in the header": (lambda content: content[:100], "ends inside its header"),
+    "cut in the data": (lambda content: content[:-1], "truncated"),
+    "trailing bytes": (lambda content: content + b"\0", "too long"),
+    "huge header": (lambda content: b"\xff" * 8 + content[8:], "the limit is 100000000"),
+    "web page": (lambda content: b"<!DOCTYPE html><html></html>", "not a safetensors file"),
+    "LFS pointer": (lambda content: b"version 1\noid sha256:00\nsize 9\n", "git lfs pull"),
+    "not JSON": (lambda content: content[:8] + b"[" + content[9:], "damaged safetensors header"),
+    "no header": (lambda content: bytes(8), "damaged safetensors header"),
+    "no tensors": (lambda content: struct.pack("<Q", 2) + b"{}", "holds no tensors"),
+}
+
+
+@pytest.mark.parametrize(("damage", "cause"), FILE_FAULTS.values(), ids=FILE_FAULTS)
+def test_damaged_file(llama, damage, cause):
+    llama.weights.write_bytes(damage(llama.weights.read_bytes()))
+    llama.assert_refused(cause)
+
+
+@pytest.mark.parametrize(
+    ("lie", "cause"),
+    [
+        ({"data_offsets": [4, 196]}, "overlaps another"),
+        ({"data_offsets": [2**62, 2**62 + 192]}, "follows a gap"),
+        ({"data_offsets": [192, 0]}, "not a start and an end"),
+        ({"data_offsets": [-192, 0]}, "not a start and an end"),
+        ({"data_offsets": [2**64, 2**64 + 192]}, "not a start and an end"),
+        ({"data_offsets": None}, "not a start and an end"),
+        ({"shape": [47]}, "needs 188 bytes, but its offsets span 192"),
+        ({"shape": [2**62 + 48]}, "impossible"),
+        ({"shape": [-48]}, "impossible"),
+        ({"shape": [1] * 8 + [48]}, "at most 8"),
+        ({"shape": [6, 8]}, "has the shape [6, 8], but config.json calls for [48]"),
+        ({"dtype": "I32"}, "has the type I32"),
+        ({"dtype": "F4"}, "the type F4 is not supported"),
+        ({"dtype": 32}, "dtype"),
+    ],
+    ids=str,
+)
+def test_lying_header(llama, lie, cause):
+    header, data = llama.read()
+    header[NORM] |= lie
+    llama.write(header, data)
+    llama.assert_refused(cause)
+
+
+def test_seeded_header_damage_is_refused_or_harmless(llama):
+    sound = llama.weights.read_bytes()
+    header_end = 8 + struct.unpack_from("<Q", sound)[0]
+    expected = llama.score()
+    for seed in range(60):
+        rng = random.Random(seed)
+        content = bytearray(sound)
+        content[rng.randrange(header_end)] = rng.choice(b'0123456789-e[]{},:"\0\xff')
+        llama.weights.write_bytes(content)
+        result = llama.run()
+        if result.returncode == 0:
+            assert json.loads(result.stdout)["perplexity"] == expected, seed
+        else:
+            assert result.returncode == 1, (seed, result.stderr)
+            assert result.stderr.splitlines()[-1].startswith("shoal: "), (seed, result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "cause"),
+    [
+        ("llama", {"num_hidden_layers": 3}, "lacks the tensor model.layers.2."),
+        ("llama", {"num_hidden_layers": 1}, "has the tensor model.layers.1."),
+        ("llama", {"intermediate_size": 64}, "[72, 48], but config.json calls for [64, 48]"),
+        ("llama", {"tie_word_embeddings": True}, "but they differ"),
+        ("llama3", {"tie_word_embeddings": False}, "lacks the tensor lm_head.weight"),
+        ("llama-linear", {"mlp_bias": False}, "down_proj.bias, which config.json does not"),
+        ("gpt2", {"n_positions": 1024}, "transformer.wpe.weight has the shape [512, 40]"),
+        ("llama", {"model_type": "mixtral"}, '"mixtral" is not supported'),
+        ("llama", {"rope_scaling": {"type": "dynamic"}}, '"dynamic" is not supported'),
+    ],
+    ids=str,
+)
+def test_config_that_does_not_fit(copy_model, name, keys, cause):
+    model = copy_model(name)
+    model.edit_json("config.json", lambda config: config.update(keys))
+    model.assert_refused(cause)
+
+
+@pytest.mark.parametrize("options", [[], ["--quant", "q4_0"]], ids=str)
+@pytest.mark.parametrize(
+    ("name", "tensor", "value"),
+    [
+        ("llama", NORM, struct.pack("<f", float("nan"))),
+        ("llama", UP, struct.pack("<f", float("nan"))),
+        ("qwen2", UP, b"\x00\x7c"),
+        ("mistral", UP, b"\x80\xff"),
+    ],
+    ids=["F32 norm", "F32", "F16", "BF16"],
+)
+def test_weight_that_is_not_finite(copy_model, name, tensor, value, options):
+    model = copy_model(name)
+    model.set_last_value(tensor, value)
+    model.assert_refused(f"{tensor} holds a NaN or an infinity", *options)
+
+
+def test_weight_too_large_to_quantise(llama):
+    llama.set_last_value(UP, struct.pack("<f", 1e30))
+    llama.assert_refused("too large for q8_0", "--quant", "q8_0")
+
+
+def test_weights_missing_or_not_a_file(llama):
+    llama.weights.rename(llama.folder / "pytorch_model.bin")
+    llama.assert_refused("converted to safetensors")
+    os.mkfifo(llama.weights)
+    llama.assert_refused("not a regular file")
+
+
+@pytest.mark.parametrize("name", [f"../{SHARD}", f"a/../../{SHARD}", "{parent}/" + SHARD, "", 7])
+def test_index_name_outside_the_folder(copy_model, name):
+    model = copy_model("llama-linear")
+    shutil.copy(model.folder / SHARD, model.folder.parent)
+    name = name.format(parent=model.folder.parent) if isinstance(name, str) else name
+    model.edit_json(INDEX, lambda index: index["weight_map"].update({NORM: name}))
+    model.assert_refused("no file inside the folder")
+
+
+def test_index_that_disagrees_with_its_shards(copy_model):
+    model = copy_model("llama-linear")
+    model.edit_json(INDEX, lambda index: index["weight_map"].update(ghost=SHARD))
+    model.assert_refused(f"puts the tensor ghost in {SHARD}, which lacks it")
+    shutil.copy(model.folder / SHARD, model.folder / "twin.safetensors")
+    model.edit_json(INDEX, lambda index: index["weight_map"].update(ghost="twin.safetensors"))
+    model.assert_refused("is in both")
+    (model.folder / SHARD).unlink()
+    model.assert_refused(f"{SHARD}: No such file")
+    model.edit_json(INDEX, dict.clear)
+    model.assert_refused("weight_map")
+
+
+EXPORTS = {
+    "tied twice": lambda tensors: tensors | {"lm_head.weight": tensors[EMBEDDING]},
+    "tied as the head": lambda tensors: {
+        name.replace(EMBEDDING, "lm_head.weight"): value for name, value in tensors.items()
+    },
+    "base model": lambda tensors: {
+        name.removeprefix("model."): value for name, value in tensors.items()
+    },
+    "saved frequencies": lambda tensors: (
+        tensors | {"model.layers.0.self_attn.rotary_emb.inv_freq": ("F32", [16], bytes(64))}
+    ),
+}
+
+
+@pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
+def test_model_exported_another_way_is_the_same(copy_model, export):
+    model = copy_model("llama3")
+    expected = model.score()
+    model.write_tensors(export(model.read_tensors()))
+    assert model.score() == expected
+    first, second = model.packs()
+    assert first.stat().st_size == second.stat().st_size
+
+
+def test_processes_that_start_together_build_once(llama):
+    (llama.cache / "packs").mkdir(parents=True)
+    with (llama.cache / "packs" / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        processes = [subprocess.Popen(llama.command, **pipes) for _ in range(3)]
+        for process in processes:
+            assert any("waiting for another process" in line for line in process.stderr)
+    outputs, logs = zip(*(process.communicate(timeout=120) for process in processes), strict=True)
+    assert [process.returncode for process in processes] == [0, 0, 0]
+    assert len(set(outputs)) == 1
+    assert "".join(logs).count("packed ") == 1
+    assert len(llama.packs()) == 1
+
+
+def test_damaged_pack_gives_no_figure_and_is_rebuilt(llama):
+    expected = llama.score()
+    with llama.packs()[0].open("r+b") as pack:
+        pack.seek(100_000)
+        pack.write(b"damage")
+    llama.assert_refused("are damaged")
+    assert llama.score() == expected
+
+
+def test_cache_limit_removes_older_packs(llama):
+    llama.score()
+    llama.score("--quant", "q8_0", "--cache-limit", "1G")
+    assert len(llama.packs()) == 2
+    llama.score("--quant", "q4_0", "--cache-limit", "200K")
+    assert len(llama.packs()) == 2
+    assert sum(pack.stat().st_size for pack in llama.packs()) <= 200 * 1024
+
+
+def test_full_disk(llama):
+    llama.cache.mkdir()
+    mount = 'mount -t tmpfs -o size=128k none "$0" && exec "$@"'
+    on_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, llama.cache]
+    if not shutil.which("unshare") or subprocess.run([*on_small_disk, "true"]).returncode != 0:
+        pytest.skip("this host allows no private mount, which a small disk needs")
+    llama.command = on_small_disk + llama.command
+    llama.assert_refused("No space left on device; the packed weights need")
+    assert llama.score("--quant", "q4_0") > 1

@@ -1,0 +1,54 @@
+"""Writes tests/data/perplexity/reference.json: transformers' float32 perplexities of text.txt.
+
+Needs torch and transformers, and downloads the real models.
+"""
+
+import json
+import math
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+
+DATA_DIR = Path(__file__).resolve().parents[1] / "data"
+TEXT = DATA_DIR / "perplexity" / "text.txt"
+HUB_CONTEXTS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 512,
+    "distilbert/distilgpt2": 512,
+    "openai-community/gpt2": 1024,
+}
+TINY_CONTEXTS = {"llama3": 200, "gpt2-bare": 300}
+
+
+def measure(model_name: str, tokenizer, text: str, context: int) -> dict:
+    """Scores separate windows, each opened by BOS where the tokenizer adds one."""
+    model = AutoModelForCausalLM.from_pretrained(model_name, dtype=torch.float32)
+    ids = tokenizer.encode(text, add_special_tokens=False, verbose=False)
+    opening = tokenizer.encode("")
+    stride = context - len(opening)
+    loss, scored = 0.0, 0
+    for start in range(0, len(ids), stride):
+        window = torch.tensor(opening + ids[start : start + stride])
+        with torch.no_grad():
+            logits = model(window[None]).logits[0, :-1]
+        losses = torch.nn.functional.cross_entropy(logits, window[1:], reduction="none")
+        loss += losses.double().sum().item()
+        scored += len(losses)
+    perplexity = round(math.exp(loss / scored), 5)
+    return {"context": context, "tokens": len(ids), "scored": scored, "perplexity": perplexity}
+
+
+def main() -> None:
+    text = TEXT.read_text(encoding="utf-8")
+    figures = {}
+    for name, context in TINY_CONTEXTS.items():
+        folder = DATA_DIR / "models" / name
+        tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+        figures[name] = measure(str(folder), tokenizer, text, context)
+    for name, context in HUB_CONTEXTS.items():
+        figures[name] = measure(name, AutoTokenizer.from_pretrained(name), text, context)
+    TEXT.with_name("reference.json").write_text(json.dumps(figures, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()
