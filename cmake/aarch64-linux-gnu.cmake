@@ -1,5 +1,4 @@
-# Cross-compiles for 64-bit Arm. Programs are static, so qemu-aarch64 runs them with no sysroot.
+# Cross-compiles for 64-bit Arm. Run the programs with: qemu-aarch64 -L /usr/aarch64-linux-gnu
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
-set(CMAKE_EXE_LINKER_FLAGS_INIT -static)

@@ -68,7 +68,7 @@ prepare_grpcurl() {
 }
 
 build_preset() {
-    cmake --preset "$1" --log-level=WARNING
+    cmake --preset "$1" >/dev/null
     cmake --build --preset "$1" --parallel "$CORES" | { grep -v '^\[[0-9]*/[0-9]*\]' || true; }
 }
 
@@ -126,7 +126,8 @@ stage_pytest_sanitizers() {
 stage_portable() {
     local native arm
     build-bare/shoal selftest | tee build-bare/selftest.txt
-    qemu-aarch64 -cpu max build-aarch64/shoal selftest | tee build-aarch64/selftest.txt
+    qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu build-aarch64/shoal selftest |
+        tee build-aarch64/selftest.txt
     grep -q neon build-aarch64/selftest.txt || die "the Arm self-test ran no NEON kernel"
     native=$(tail -n 1 build-bare/selftest.txt)
     arm=$(tail -n 1 build-aarch64/selftest.txt)
