@@ -1,0 +1,41 @@
+/* fixture.c: loads the tests' tokenizer. */
+#include "fixture.h"
+
+#include "support/suite.h"
+
+void fixture_open(struct fixture *fixture)
+{
+    struct error err;
+    assert_ok(tokenizer_load(FIXTURE_FOLDER, &fixture->tokenizer, &err), err);
+    fixture->config = (struct model_config){
+        .end_tokens = {FIXTURE_END_TOKEN},
+        .end_token_count = 1,
+        .sampling = {.temperature = 0.5F,
+                     .top_k = 7,
+                     .top_p = 0.75F,
+                     .min_p = 0.125F,
+                     .repetition_penalty = 1.25F},
+    };
+    fixture->model = (struct served_model){
+        .name = "tiny",
+        .tokenizer = fixture->tokenizer,
+        .config = &fixture->config,
+        .worker = {.max_context = FIXTURE_CONTEXT, .vocab_size = FIXTURE_VOCAB_SIZE},
+    };
+}
+
+void fixture_close(struct fixture *fixture)
+{
+    tokenizer_destroy(fixture->tokenizer);
+}
+
+uint32_t fixture_byte_token(const struct fixture *fixture, char byte)
+{
+    for (uint32_t id = 0; id < FIXTURE_VOCAB_SIZE; id++) {
+        size_t size = 0;
+        const char *bytes = tokenizer_token_bytes(fixture->tokenizer, id, &size);
+        if (size == 1 && bytes[0] == byte)
+            return id;
+    }
+    ck_abort_msg("no token for byte %d", byte);
+}

@@ -1,0 +1,240 @@
+/* test_generation.c: ordering, stops and credit of one request's output. */
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/random.h"
+#include "coordinator/generation.h"
+#include "fixture.h"
+#include "support/suite.h"
+
+static struct fixture fixture;
+static struct request_record record;
+static struct generation generation;
+static struct error err;
+
+static void setup(void)
+{
+    fixture_open(&fixture);
+}
+
+static void end(void)
+{
+    generation_free(&generation);
+    record_free(&record);
+    generation = (struct generation){0};
+    record = (struct request_record){0};
+}
+
+static void teardown(void)
+{
+    end();
+    fixture_close(&fixture);
+}
+
+static void begin(const char *stop, uint32_t max_tokens, bool streamed)
+{
+    const uint32_t prompt[] = {1, 2};
+    struct stop_string stops = {stop, stop == NULL ? 0 : strlen(stop)};
+    struct request_spec spec = {
+        .prompt_ids = prompt,
+        .prompt_id_count = COUNT_OF(prompt),
+        .has_max_tokens = true,
+        .max_tokens = max_tokens,
+        .stops = &stops,
+        .stop_count = stop != NULL,
+        .sampling.logprobs = true,
+        .want_digest = true,
+    };
+    end();
+    assert_ok(record_init(&record, &spec, &fixture.model, (struct request_entropy){0}, &err), err);
+    assert_ok(generation_init(&generation, &record, fixture.tokenizer, streamed, &err), err);
+    generation_assign(&generation);
+}
+
+/* Its logprob and digest tell its position. */
+static struct worker_token token_at(uint32_t position, char byte)
+{
+    return (struct worker_token){
+        .epoch = generation.epoch,
+        .position = position,
+        .id = fixture_byte_token(&fixture, byte),
+        .finish = position + 1 == record.max_tokens ? FINISH_REASON_LENGTH : FINISH_REASON_NONE,
+        .cached_tokens = position + 1,
+        .logprobs.chosen = -(float)position,
+        .digest.bytes = {(uint8_t)position},
+    };
+}
+
+static void accept(struct worker_token token)
+{
+    assert_ok(generation_accept(&generation, &token, &err), err);
+}
+
+static void accept_text(const char *text)
+{
+    for (; *text != '\0'; text++)
+        accept(token_at((uint32_t)record.output.count, *text));
+}
+
+static struct generation_chunk take_text(const char *expected)
+{
+    ck_assert(generation_has_chunk(&generation));
+    struct generation_chunk chunk = generation_take(&generation);
+    ck_assert_uint_eq(chunk.text_bytes, strlen(expected));
+    ck_assert(chunk.text_bytes == 0 || memcmp(chunk.text, expected, chunk.text_bytes) == 0);
+    ck_assert(!generation_has_chunk(&generation));
+    return chunk;
+}
+
+START_TEST(stale_and_repeated_tokens_are_dropped)
+{
+    begin(NULL, 100, true);
+    accept_text("ab");
+    accept(token_at(1, 'X'));
+    struct worker_token stale = token_at(2, 'Y');
+    generation_assign(&generation);
+    accept(stale);
+    accept_text("c");
+    struct generation_chunk chunk = take_text("abc");
+    ck_assert_uint_eq(chunk.token_count, 3);
+    ck_assert_uint_eq(chunk.cached_tokens, 1);
+    ck_assert_uint_eq(record.text_bytes_delivered, 3);
+}
+END_TEST
+
+START_TEST(skipped_position_fails)
+{
+    begin(NULL, 100, true);
+    struct worker_token token = token_at(1, 'a');
+    ck_assert_int_eq(generation_accept(&generation, &token, &err), STATUS_INTERNAL);
+    ck_assert_str_eq(err.message, "the worker sent position 1 where 0 was due");
+}
+END_TEST
+
+START_TEST(stop_token_is_counted_but_adds_no_text)
+{
+    begin("END", 100, true);
+    accept_text("xEN");
+    take_text("x");
+    struct worker_token token = token_at(3, 'D');
+    token.finish = FINISH_REASON_STOP;
+    accept(token);
+    struct generation_chunk chunk = take_text("EN");
+    ck_assert_uint_eq(chunk.position, 3);
+    ck_assert_uint_eq(chunk.token_count, 1);
+    ck_assert_int_eq(chunk.finish, FINISH_REASON_STOP);
+    ck_assert(generation.worker_finished);
+}
+END_TEST
+
+START_TEST(stop_string_on_the_last_token_wins_over_length)
+{
+    begin("b", 2, true);
+    accept_text("ab");
+    ck_assert_int_eq(take_text("a").finish, FINISH_REASON_STOP);
+}
+END_TEST
+
+START_TEST(length_inside_a_character_gives_a_replacement)
+{
+    begin(NULL, 3, true);
+    accept_text("a\xF0");
+    take_text("a");
+    accept_text("\x9F");
+    ck_assert_int_eq(take_text("\xEF\xBF\xBD").finish, FINISH_REASON_LENGTH);
+}
+END_TEST
+
+START_TEST(everything_is_cut_at_the_stop_however_it_was_batched)
+{
+    static const char output[] = "xENDs \xF0\x9F\x90\x9F END.and the worker ran on";
+    static const char expected[] = "xENDs \xF0\x9F\x90\x9F ";
+    const uint32_t expected_tokens = sizeof expected - 1 + strlen("END.");
+    uint64_t seed = (uint64_t)_i;
+    begin("END.", 100, true);
+    struct bytes text = {0};
+    uint32_t tokens = 0;
+    struct generation_chunk chunk = {0};
+    for (uint32_t position = 0; position < sizeof output - 1; position++) {
+        accept(token_at(position, output[position]));
+        bool reads = random_below(&seed, (uint32_t)_i + 1) == 0 || output[position + 1] == '\0';
+        if (!reads || !generation_has_chunk(&generation))
+            continue;
+        chunk = generation_take(&generation);
+        ck_assert_uint_eq(chunk.position, tokens);
+        for (uint32_t i = 0; i < chunk.token_count; i++, tokens++) {
+            ck_assert_uint_eq(chunk.ids[i], fixture_byte_token(&fixture, output[tokens]));
+            ck_assert_float_eq(chunk.logprobs[i].chosen, -(float)tokens);
+        }
+        ck_assert_uint_eq(chunk.digest->bytes[0], tokens - 1);
+        ck_assert(chunk.text_bytes == 0 || bytes_append(&text, chunk.text, chunk.text_bytes));
+    }
+    ck_assert_str_eq(text.data, expected);
+    ck_assert_uint_eq(tokens, expected_tokens);
+    ck_assert_int_eq(chunk.finish, FINISH_REASON_STOP);
+    ck_assert(!generation.worker_finished);
+    bytes_free(&text);
+}
+END_TEST
+
+START_TEST(idle_reader_holds_one_window)
+{
+    begin(NULL, 1000, true);
+    for (uint32_t i = 0; i < GENERATION_WINDOW_TOKENS; i++) {
+        accept_text("a");
+        ck_assert(!generation_renew_credit(&generation));
+    }
+    struct worker_token token = token_at(GENERATION_WINDOW_TOKENS, 'a');
+    ck_assert_int_eq(generation_accept(&generation, &token, &err), STATUS_INTERNAL);
+    generation_take(&generation);
+    ck_assert(generation_renew_credit(&generation));
+    ck_assert_uint_eq(generation.position_limit, 2 * (uint32_t)GENERATION_WINDOW_TOKENS);
+}
+END_TEST
+
+START_TEST(credit_never_starves_a_reader_and_takes_few_messages)
+{
+    uint64_t seed = (uint64_t)_i;
+    uint32_t max_tokens = 1 + random_below(&seed, 1500);
+    uint32_t renewals = 0;
+    begin(NULL, max_tokens, true);
+    while (generation.finish == FINISH_REASON_NONE) {
+        uint32_t credit = generation.position_limit - (uint32_t)record.output.count;
+        ck_assert_uint_gt(credit, 0);
+        uint32_t burst = 1 + random_below(&seed, _i % 2 == 0 ? credit : 1);
+        for (uint32_t i = 0; i < burst; i++)
+            accept_text("!");
+        generation_take(&generation);
+        renewals += generation_renew_credit(&generation);
+    }
+    ck_assert_uint_eq(record.output.count, max_tokens);
+    ck_assert_uint_le(renewals, max_tokens / 64);
+}
+END_TEST
+
+START_TEST(unstreamed_request_has_full_credit_and_one_chunk)
+{
+    begin(NULL, 1000, false);
+    ck_assert_uint_eq(generation.position_limit, 1000);
+    for (uint32_t i = 0; i < 1000; i++) {
+        ck_assert(!generation_has_chunk(&generation));
+        accept_text("!");
+    }
+    ck_assert(generation_has_chunk(&generation));
+    ck_assert_uint_eq(generation_take(&generation).text_bytes, 1000);
+}
+END_TEST
+
+SUITE(generation)
+{
+    tcase_add_checked_fixture(tests, setup, teardown);
+    tcase_add_test(tests, stale_and_repeated_tokens_are_dropped);
+    tcase_add_test(tests, skipped_position_fails);
+    tcase_add_test(tests, stop_token_is_counted_but_adds_no_text);
+    tcase_add_test(tests, stop_string_on_the_last_token_wins_over_length);
+    tcase_add_test(tests, length_inside_a_character_gives_a_replacement);
+    tcase_add_loop_test(tests, everything_is_cut_at_the_stop_however_it_was_batched, 0, 24);
+    tcase_add_test(tests, idle_reader_holds_one_window);
+    tcase_add_loop_test(tests, credit_never_starves_a_reader_and_takes_few_messages, 0, 12);
+    tcase_add_test(tests, unstreamed_request_has_full_credit_and_one_chunk);
+}
