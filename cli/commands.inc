@@ -7,6 +7,7 @@
 COMMAND(pull, "Download or refresh a model, and print its folder")
 
 /* Text */
+COMMAND(tokenize, "print the token ids of a text")
 COMMAND(perplexity, "Measure how well a model predicts a text")
 
 #endif
