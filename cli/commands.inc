@@ -2,6 +2,8 @@
  * which lives in name.c. */
 #if SHOAL_CLUSTER
 /* Serving */
+COMMAND(serve, "Serve a model over gRPC on this host")
+COMMAND(generate, "Continue a prompt on a running server")
 
 /* Models */
 COMMAND(pull, "Download or refresh a model, and print its folder")
