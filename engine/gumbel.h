@@ -24,8 +24,8 @@ static inline float gumbel_scaled(const struct gumbel_row *row, uint32_t token)
     return (row->logits[token] - row->logits[row->best]) * row->scale;
 }
 
-/* The winner among the tokens ranked above a token's key, or among all if above is 0. Ties go to the
- * lowest id. */
+/* The winner among the tokens ranked above a token's key, or among all if above is 0. Ties go to
+ * the lowest id. */
 uint32_t gumbel_draw(const struct gumbel_row *row, uint64_t above);
 
 /* The same, among the tokens of a list of rank keys. */

@@ -120,22 +120,28 @@ static uint64_t mass_at_least(const float *logits, const float *weights, size_t 
     return mass;
 }
 
-/* The tokens that top-k leaves: the first listed_count of the sampler's keys, or all if that is 0. */
+/* The tokens that top-k leaves: the first listed_count of the sampler's keys, or all if that is 0.
+ */
 struct candidates {
     struct sampler *sampler;
     struct gumbel_row row;
     uint32_t listed_count;
 };
 
-static void weigh(const struct candidates *candidates)
+/* Returns the sum of the weights, with a float's rounding. */
+static float weigh(const struct candidates *candidates)
 {
     const struct gumbel_row *row = &candidates->row;
     struct sampler *sampler = candidates->sampler;
     if (candidates->listed_count == 0)
-        logits_exp_sum(row->logits, row->count, row->logits[row->best], row->scale,
-                       sampler->weights);
-    for (uint32_t i = 0; i < candidates->listed_count; i++)
+        return logits_exp_sum(row->logits, row->count, row->logits[row->best], row->scale,
+                              sampler->weights);
+    float sum = 0;
+    for (uint32_t i = 0; i < candidates->listed_count; i++) {
         sampler->weights[i] = exact_expf(gumbel_scaled(row, rank_token(sampler->keys[i])));
+        sum += sampler->weights[i];
+    }
+    return sum;
 }
 
 /* The weight of the candidates ranked above a token's key, or of all if above is 0. */
@@ -165,28 +171,40 @@ static uint32_t draw_above(const struct candidates *candidates, uint64_t above)
                               candidates->listed_count);
 }
 
-/* Top-p keeps a token if those ranked above it weigh less than top_p of the whole. Where that set
- * ends is never found. A winner that is inside it is the set's winner too; if it is outside, the
- * set lies above it, so draw again there. That takes 1 + ln(1 / top_p) draws on average. */
+/* Top-p keeps a token if those ranked above it weigh less than top_p of the whole. The whole is
+ * summed in fixed point only where the float sum, at its worst error, could not tell. */
+static bool top_p_keeps(const struct candidates *candidates, uint64_t key, double top_p,
+                        float float_sum)
+{
+    const double above = (double)mass_above(candidates, key);
+    const double estimate = (double)float_sum * 0x1p30;
+    const double error = candidates->row.count * (estimate * 0x1p-23 + 1);
+    if (fabs(above - top_p * estimate) > top_p * error)
+        return above < top_p * estimate;
+    return above < top_p * (double)mass_above(candidates, 0);
+}
+
+/* Where the kept set ends is never found. A winner that is inside it is the set's winner too; if it
+ * is outside, the set lies above it, so draw again there: about 1 + ln(1 / top_p) draws in all. */
 static uint32_t draw_within_top_p(const struct candidates *candidates, float top_p)
 {
     const struct gumbel_row *row = &candidates->row;
     uint32_t token = draw_above(candidates, 0);
     if (top_p == 1 || token == row->best)
         return token;
-    weigh(candidates);
-    const double limit = (double)top_p * (double)mass_above(candidates, 0);
+    const float float_sum = weigh(candidates);
     while (token != row->best) {
         const uint64_t key = rank_key(row->logits[token], token);
-        if ((double)mass_above(candidates, key) < limit)
+        if (top_p_keeps(candidates, key, top_p, float_sum))
             break;
         token = draw_above(candidates, key);
     }
     return token;
 }
 
-bool sampler_pick(struct sampler *sampler, const float *logits, const struct sampling_params *params,
-                  const struct token_history *history, uint32_t *token)
+bool sampler_pick(struct sampler *sampler, const float *logits,
+                  const struct sampling_params *params, const struct token_history *history,
+                  uint32_t *token)
 {
     const uint32_t count = sampler->vocab_size;
     logits = adjust(sampler, logits, params, history); /* What was not finite stays so. */

@@ -19,8 +19,9 @@ struct sampler *sampler_create(uint32_t vocab_size); /* NULL when memory runs ou
 void sampler_destroy(struct sampler *sampler);       /* NULL is fine. */
 
 /* params are valid. Returns false if a logit is not finite, before or after penalties. */
-bool sampler_pick(struct sampler *sampler, const float *logits, const struct sampling_params *params,
-                  const struct token_history *history, uint32_t *token);
+bool sampler_pick(struct sampler *sampler, const float *logits,
+                  const struct sampling_params *params, const struct token_history *history,
+                  uint32_t *token);
 
 /* logits are finite. */
 void sampler_logprobs(struct sampler *sampler, const float *logits, uint32_t token,

@@ -298,7 +298,8 @@ static bool in_prefill(const struct sequence *sequence)
     return sequence->credits > 0 && sequence_pending(sequence) > 1;
 }
 
-static bool next_block_is_planned(const struct scheduler *scheduler, const struct sequence *sequence)
+static bool next_block_is_planned(const struct scheduler *scheduler,
+                                  const struct sequence *sequence)
 {
     if (!sequence_can_share_next_block(sequence))
         return false;

@@ -44,8 +44,8 @@ struct sequence *sequence_create(const struct engine_request *request, uint32_t 
     const size_t chain_bytes = (block_limit + 1) * sizeof(struct block_id);
 
     /* One allocation, left unwritten: most requests stop long before their limit. */
-    struct sequence *sequence =
-        malloc(sizeof *sequence + stop_bytes + bias_bytes + token_bytes + block_bytes + chain_bytes);
+    struct sequence *sequence = malloc(sizeof *sequence + stop_bytes + bias_bytes + token_bytes +
+                                       block_bytes + chain_bytes);
     if (sequence == NULL)
         return NULL;
     *sequence = (struct sequence){

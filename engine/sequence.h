@@ -30,8 +30,8 @@ struct sequence {
     uint32_t computed_count;
     uint32_t *blocks;
     uint32_t block_count;
-    struct block_id *chain;  /* The scope's id, then the id of each full block of tokens. */
-    uint32_t reached_count;  /* The highest computed_count that any step has left. */
+    struct block_id *chain; /* The scope's id, then the id of each full block of tokens. */
+    uint32_t reached_count; /* The highest computed_count that any step has left. */
     uint32_t cached_tokens;
 
     /* The scheduler's. */

@@ -61,7 +61,8 @@ uint32_t block_pool_allocate(struct block_pool *pool)
 {
     uint32_t block;
     if (pool->counts.free > 0) {
-        block = TAILQ_EMPTY(&pool->freed) ? pool->first_untouched++ : take_first(pool, &pool->freed);
+        block =
+            TAILQ_EMPTY(&pool->freed) ? pool->first_untouched++ : take_first(pool, &pool->freed);
         pool->counts.free--;
     } else if (pool->counts.cached > 0) {
         block = take_first(pool, &pool->cached);

@@ -25,7 +25,8 @@ enum status block_pool_create(uint32_t block_count, struct block_pool **out, str
 void block_pool_destroy(struct block_pool *pool); /* NULL is fine. */
 
 /* A block to write, with one reference; or NO_BLOCK if all are used. Pages cost nothing until they
- * are written, so it takes a freed block first, then the lowest never used, and only then evicts. */
+ * are written, so it takes a freed block first, then the lowest never used, and only then evicts.
+ */
 uint32_t block_pool_allocate(struct block_pool *pool);
 
 /* Looks up a published block and takes a reference to it, as one step; or NO_BLOCK. */

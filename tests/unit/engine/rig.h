@@ -35,7 +35,7 @@ void rig_run(struct rig *rig);  /* Until there is no work. */
 
 bool transcripts_equal(const struct transcript *a, const struct transcript *b);
 
-/* What a request with a digest, logprobs and no stop id must get: from a plain loop over the forward
- * pass, with no scheduler and no cache. */
+/* What a request with a digest, logprobs and no stop id must get: from a plain loop over the
+ * forward pass, with no scheduler and no cache. */
 void transcribe_alone(const struct model_weights *weights, const struct engine_request *request,
                       struct transcript *out);

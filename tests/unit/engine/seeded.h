@@ -2,6 +2,7 @@
 #pragma once
 
 #include <inttypes.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,19 +11,24 @@
 #include "support/suite.h"
 
 /* As ck_assert, but it names the seed, and writes nothing to Check's pipe when it passes. */
-#define require(seed, condition)                                                     \
-    do {                                                                             \
-        if (!(condition))                                                            \
+#define require(seed, condition)                                                        \
+    do {                                                                                \
+        if (!(condition))                                                               \
             ck_abort_msg("seed %" PRIu64 ": not so: %s", (uint64_t)(seed), #condition); \
     } while (0)
 
 /* Any one element of an array. */
 #define pick_from(random, array) ((array)[random_below((random), COUNT_OF(array))])
 
-static inline uint32_t rounds(uint32_t usual, uint32_t full)
+static inline bool is_full_run(void)
 {
     const char *setting = getenv("SHOAL_TEST_FULL");
-    return setting != NULL && strcmp(setting, "1") == 0 ? full : usual;
+    return setting != NULL && strcmp(setting, "1") == 0;
+}
+
+static inline uint32_t rounds(uint32_t usual, uint32_t full)
+{
+    return is_full_run() ? full : usual;
 }
 
 /* The same seed gives the same tokens, so two counts give a prefix and its extension. */

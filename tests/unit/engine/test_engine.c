@@ -92,7 +92,8 @@ START_TEST(the_context_shrinks_to_the_blocks_and_a_request_may_fill_it)
 {
     struct rig *rig = start(.kv_block_count = 2);
     ck_assert_uint_eq(engine_max_context(rig->engine), 64);
-    assert_refused(rig, request_of(0, 64, 1), STATUS_INVALID, "has 64 tokens, and the context holds");
+    assert_refused(rig, request_of(0, 64, 1), STATUS_INVALID,
+                   "has 64 tokens, and the context holds");
     const uint32_t limits[] = {0, 54, 55, UINT32_MAX};
     for (size_t i = 0; i < COUNT_OF(limits); i++) {
         const struct engine_request request = request_of(i, 10, limits[i]);
@@ -144,8 +145,11 @@ START_TEST(the_request_is_copied_and_extras_come_only_when_asked_for)
     struct logit_bias bias = {5, 100};
     uint32_t prompt[] = {1, 2, 3};
     uint32_t stop_id = 5;
-    struct engine_request request = {.prompt = prompt, .prompt_count = 3, .stop_ids = &stop_id,
-                                     .stop_id_count = 1, .sampling = sampling_defaults(),
+    struct engine_request request = {.prompt = prompt,
+                                     .prompt_count = 3,
+                                     .stop_ids = &stop_id,
+                                     .stop_id_count = 1,
+                                     .sampling = sampling_defaults(),
                                      .credits = 9};
     request.sampling.biases = &bias;
     request.sampling.bias_count = 1;
@@ -160,7 +164,8 @@ START_TEST(the_request_is_copied_and_extras_come_only_when_asked_for)
     ck_assert(!plain->has_digest && !plain->has_logprobs);
     const struct engine_event *detailed = &rig->transcripts[1].last;
     ck_assert(detailed->has_logprobs && detailed->logprobs.top_count == 3);
-    ck_assert_float_lt(detailed->logprobs.chosen, detailed->logprobs.top[0].logprob); /* Unbiased. */
+    ck_assert_float_lt(detailed->logprobs.chosen,
+                       detailed->logprobs.top[0].logprob); /* Unbiased. */
     rig_destroy(rig);
 }
 END_TEST
@@ -277,7 +282,8 @@ START_TEST(logits_that_are_not_finite_fail_that_request_only)
     values[0] = NAN; /* In token 0. */
     table->data = values;
 
-    struct rig *rig = rig_create(damaged, (struct engine_options){.kv_block_count = 4}, ISA_AUTO, 1);
+    struct rig *rig =
+        rig_create(damaged, (struct engine_options){.kv_block_count = 4}, ISA_AUTO, 1);
     struct engine_request requests[] = {request_of(0, 30, 5), request_of(1, 5, 5),
                                         request_of(2, 5, 5)};
     requests[0].prompt = (uint32_t[30]){0};

@@ -58,8 +58,8 @@ static void make_requests(struct trial *trial)
         if (id == 1)
             memcpy(trial->prompts[1], trial->prompts[0], 70 * sizeof(uint32_t));
         struct engine_request *request = &trial->requests[id];
-        *request = (struct engine_request){.id = id, .prompt = trial->prompts[id],
-                                           .want_digest = true};
+        *request =
+            (struct engine_request){.id = id, .prompt = trial->prompts[id], .want_digest = true};
         request->prompt_count = between(trial, prompt_ranges[id][0], prompt_ranges[id][1]);
         request->max_tokens = id == 4 ? between(trial, 35, 70) : between(trial, 4, 24);
         request->sampling = random_sampling(trial);
@@ -77,7 +77,7 @@ static struct rig *random_rig(struct trial *trial, enum isa isa, enum condition 
     options.max_batch = between(trial, 1, REQUESTS + 2);
     options.prefill_tokens = pick_from(&trial->random, chunks);
     options.mixed_prefill_tokens = pick_from(&trial->random, chunks);
-    const uint32_t threads = 1 + (uint32_t)((trial->seed + isa + condition) % 3);
+    const uint32_t threads = 1 + (uint32_t)((trial->seed / CONDITION_COUNT + isa + condition) % 3);
     snprintf(trial->setting, sizeof trial->setting,
              "seed %" PRIu64 ", %s, %s, %s, condition %d, %u threads, batch %u, chunks %u and %u",
              trial->seed, trial->shape, layout_name(trial->layout), isa_name(isa), condition,
@@ -89,8 +89,12 @@ static void submit(struct trial *trial, struct rig *rig, uint32_t id, enum condi
 {
     struct engine_request request = trial->requests[id];
     request.credits = ENGINE_UNLIMITED_CREDITS;
-    if (condition == PREEMPTED) /* Stalled readers are evicted, since the first fills the pool. */
+    if (condition == PREEMPTED) {
+        /* All stall while holding blocks, and the first alone fills the pool: some must go.
+         * Priorities also preempt in the middle of a prompt. */
         request.credits = between(trial, 1, 3);
+        request.priority = (int32_t)between(trial, 0, 2);
+    }
     if (condition == RESUMED) {
         const struct transcript *expected = &trial->expected[id];
         struct transcript *got = &rig->transcripts[id];
@@ -142,13 +146,20 @@ static void run_under(struct trial *trial, enum isa isa, enum condition conditio
     rig_destroy(rig);
 }
 
+/* The scalar kernels take most of the time, so the default run gives them one condition a trial. */
+static bool is_wanted(const struct trial *trial, enum isa isa, enum condition condition)
+{
+    return isa_available(isa) &&
+           (isa != ISA_SCALAR || is_full_run() || condition == trial->seed % CONDITION_COUNT);
+}
+
 static void run_trial(struct trial *trial)
 {
     trial->random = random_mix(trial->seed);
     make_requests(trial);
     for (enum isa isa = ISA_SCALAR; isa < ISA_COUNT; isa++)
         for (enum condition condition = 0; condition < CONDITION_COUNT; condition++)
-            if (isa_available(isa))
+            if (is_wanted(trial, isa, condition))
                 run_under(trial, isa, condition);
 }
 

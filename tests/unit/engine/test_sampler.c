@@ -161,9 +161,9 @@ static const struct {
     {1, 1, 0, 4, {40, 0, 20, 10, 0, 15}},
     {1, 0.8F, 0, 0, {40, 0, 20, 10, 0, 15}},
     {1, 1, 0.3F, 0, {40, 0, 20, 0, 0, 15}},
-    {1, 0.79F, 0, 3, {40, 0, 20, 0, 0, 0}},       /* Top-p sees what top-k left: 60 of 75. */
-    {0.5F, 0.8F, 0, 0, {1600, 0, 400, 0, 0, 0}},  /* Temperature comes before top-p. */
-    {1, 0.7F, 0.3F, 0, {40, 0, 20, 0, 0, 15}},    /* Min-p comes after it. */
+    {1, 0.79F, 0, 3, {40, 0, 20, 0, 0, 0}},      /* Top-p sees what top-k left: 60 of 75. */
+    {0.5F, 0.8F, 0, 0, {1600, 0, 400, 0, 0, 0}}, /* Temperature comes before top-p. */
+    {1, 0.7F, 0.3F, 0, {40, 0, 20, 0, 0, 15}},   /* Min-p comes after it. */
 };
 
 START_TEST(draws_follow_the_filtered_softmax)
@@ -292,6 +292,28 @@ START_TEST(logits_that_are_not_finite_give_no_token)
 }
 END_TEST
 
+/* The tail weighs nothing in fixed point, though it shows in a float sum. So the best token is
+ * exactly half of the whole, and top-p ends with it. */
+START_TEST(top_p_sums_in_fixed_point)
+{
+    enum {
+        COUNT = 100000
+    };
+    float *logits = calloc(COUNT, sizeof *logits);
+    for (uint32_t token = 0; token < COUNT - 2; token++)
+        logits[token] = -21;
+    struct sampler *sampler = sampler_create(COUNT);
+    struct sampling_params params = sampling_defaults();
+    params.top_p = 0.5F;
+    for (uint32_t token; params.seed < 30; params.seed++) {
+        ck_assert(sampler_pick(sampler, logits, &params, &(struct token_history){0}, &token));
+        ck_assert_uint_eq(token, COUNT - 2);
+    }
+    sampler_destroy(sampler);
+    free(logits);
+}
+END_TEST
+
 /* The values were computed in Python. Hosts must agree on them, or a moved stream would change. */
 START_TEST(noise_and_digests_are_the_same_on_every_host)
 {
@@ -300,7 +322,8 @@ START_TEST(noise_and_digests_are_the_same_on_every_host)
     struct logits_digest digest = {0};
     logits_digest_update(&digest, (float[]){1, -2, 0.5F}, 3);
     logits_digest_update(&digest, (float[]){0, 3, -0.0F}, 3);
-    const uint8_t expected[] = {0x44, 0xcb, 0xae, 0x81, 0xca, 0xd2, 0x72, 0xb5, 0xb4, 0xca, 0x56, 0x17, 0x81, 0x05, 0x66, 0xd2};
+    const uint8_t expected[] = {0x44, 0xcb, 0xae, 0x81, 0xca, 0xd2, 0x72, 0xb5,
+                                0xb4, 0xca, 0x56, 0x17, 0x81, 0x05, 0x66, 0xd2};
     ck_assert_mem_eq(digest.bytes, expected, sizeof expected);
 }
 END_TEST
@@ -315,5 +338,6 @@ SUITE(sampler)
     tcase_add_test(tests, greedy_takes_the_lowest_id_and_tiny_temperatures_do_not_overflow);
     tcase_add_test(tests, bias_comes_before_penalties_and_only_repetition_counts_the_prompt);
     tcase_add_test(tests, logits_that_are_not_finite_give_no_token);
+    tcase_add_test(tests, top_p_sums_in_fixed_point);
     tcase_add_test(tests, noise_and_digests_are_the_same_on_every_host);
 }

@@ -161,8 +161,8 @@ END_TEST
 START_TEST(a_stalled_reader_keeps_its_blocks_until_another_needs_them)
 {
     struct simulation *sim = _i == 0 ? start(8, 4) : start(100, 1);
-    struct outcome *stalled = add(sim, .own_tokens = 200, .max_tokens = 9, .priority = 5,
-                                  .limited = true, .credits = 2);
+    struct outcome *stalled =
+        add(sim, .own_tokens = 200, .max_tokens = 9, .priority = 5, .limited = true, .credits = 2);
     simulation_run(sim);
     ck_assert_uint_eq(stalled->generated, 2);
     ck_assert_uint_eq(stats_of(sim).blocks_used, 7);

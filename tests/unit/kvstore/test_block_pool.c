@@ -102,8 +102,8 @@ START_TEST(the_index_agrees_with_a_plain_table)
     bool present[BLOCKS] = {false};
     struct block_id ids[BLOCKS];
     uint64_t random = 1;
-    for (uint8_t block = 0; block < BLOCKS; block++) {
-        ids[block] = id_of(block);
+    for (uint32_t block = 0; block < BLOCKS; block++) {
+        ids[block] = id_of((uint8_t)block);
         ids[block].bytes[3] = (uint8_t)(block % 3 * 127); /* Three long chains. */
     }
     for (int round = 0; round < 300; round++) {
