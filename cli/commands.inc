@@ -17,3 +17,4 @@ COMMAND(perplexity, "Measure how well a model predicts a text")
 COMMAND(bench, "Time prefill and decoding")
 
 /* Correctness */
+COMMAND(selftest, "Check that this host computes the same bits as every other")

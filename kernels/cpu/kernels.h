@@ -11,8 +11,10 @@
 
 #include "kernels/backend.h"
 
-/* Raise the version whenever any result changes by a bit. */
+/* Raise the version whenever any result changes by a bit. `shoal selftest` compares its digest
+ * with the one recorded here, so such a change cannot pass unnoticed. */
 #define CPU_NUMERICS_CLASS "cpu-1"
+#define CPU_SELFTEST_DIGEST 0x5861e75a93778bddU
 
 enum {
     SUM_LANES = 32,

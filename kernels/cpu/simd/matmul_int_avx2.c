@@ -112,7 +112,6 @@ INLINE void multiply_group(enum layout layout, const char *block,
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
             __m256i weights =
                 unpacked != NULL ? unpacked->steps[step][v] : unpack_step(layout, block, step, v);
-            __asm__("" : "+x"(weights)); /* One load, however many tokens use it. */
             UNROLL
             for (size_t t = 0; t < tokens; t++)
                 dots[t][v] = add_step(layout, step, dots[t][v], weights, input[t]);
@@ -147,6 +146,15 @@ INLINE void unpack_block(enum layout layout, const char *block, struct unpacked_
     }
 }
 
+/* Hides what a pointer points to, or the compiler keeps copies of it in more registers than exist. */
+INLINE const struct unpacked_block *opaque(const struct unpacked_block *unpacked)
+{
+    __asm__ volatile("" : "+r"(unpacked) : : "memory");
+    if (unpacked == NULL)
+        __builtin_unreachable();
+    return unpacked;
+}
+
 INLINE void multiply_block(enum layout layout, const char *block, const char *inputs,
                            uint32_t tokens, float *sums)
 {
@@ -158,13 +166,11 @@ INLINE void multiply_block(enum layout layout, const char *block, const char *in
         struct unpacked_block unpacked;
         unpack_block(layout, block, &unpacked);
         size_t t = 0;
-        for (; t + GROUP_TOKENS <= tokens; t += GROUP_TOKENS) {
-            __asm__ volatile("" : : "r"(&unpacked) : "memory"); /* No hoisting into spills. */
-            multiply_group(layout, block, &unpacked, inputs + t * input_bytes(layout), GROUP_TOKENS,
+        for (; t + GROUP_TOKENS <= tokens; t += GROUP_TOKENS)
+            multiply_group(layout, block, opaque(&unpacked), inputs + t * input_bytes(layout), GROUP_TOKENS,
                            sums + t * TILE_ROWS);
-        }
         if (t < tokens)
-            multiply_group(layout, block, &unpacked, inputs + t * input_bytes(layout), 1,
+            multiply_group(layout, block, opaque(&unpacked), inputs + t * input_bytes(layout), 1,
                            sums + t * TILE_ROWS);
     }
 }

@@ -1,0 +1,107 @@
+/* selftest.c: `shoal selftest` proves, without any file, that this host computes the right bits. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/random.h"
+#include "cli/commands.h"
+#include "kernels/cpu/kernel_check.h"
+#include "model/generated.h"
+#include "model/self_check.h"
+
+enum {
+    SEED = 1
+};
+
+struct division {
+    enum isa isa;
+    uint32_t threads;
+    uint32_t chunk_tokens;
+    bool together;
+};
+
+static enum status check_kernels(struct error *err)
+{
+    for (enum isa isa = ISA_SCALAR + 1; isa < ISA_COUNT; isa++) {
+        if (!isa_available(isa)) {
+            printf("skipped  %s kernels: this CPU cannot run them\n", isa_name(isa));
+            continue;
+        }
+        if (kernel_check(cpu_kernels_for(isa), SEED, err) != STATUS_OK)
+            return error_prefix(err,
+                                "the %s kernels are wrong on this host; serve with another --isa",
+                                isa_name(isa));
+        printf("ok       %s kernels equal the scalar ones\n", isa_name(isa));
+    }
+    return STATUS_OK;
+}
+
+static enum status digest_of(const struct model_weights *weights, struct division division,
+                             uint64_t *digest, struct error *err)
+{
+    struct backend *backend = NULL;
+    TRY(backend_create_cpu(division.isa, division.threads, &backend, err));
+    enum status status = self_check_digest(backend, weights, NULL, division.chunk_tokens,
+                                           division.together, digest, err);
+    backend_destroy(backend);
+    return status;
+}
+
+static enum status check_model(const struct model_weights *weights, uint64_t *digest,
+                               struct error *err)
+{
+    TRY(digest_of(weights, (struct division){ISA_SCALAR, 1, 64, false}, digest, err));
+    for (enum isa isa = ISA_SCALAR; isa < ISA_COUNT; isa++) {
+        if (!isa_available(isa) || (isa == ISA_SCALAR && isa_best() != ISA_SCALAR))
+            continue;
+        const struct division divisions[] = {{isa, 2, 1, true}, {isa, 3, 37, true}};
+        for (size_t i = 0; i < COUNT_OF(divisions); i++) {
+            uint64_t other = 0;
+            TRY(digest_of(weights, divisions[i], &other, err));
+            if (other != *digest)
+                return error_set(err, STATUS_INTERNAL,
+                                 "logits change with %s, %u threads and chunks of %u tokens",
+                                 isa_name(isa), divisions[i].threads, divisions[i].chunk_tokens);
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Each family takes another layout, which covers them all in little time. */
+static enum status check_models(uint64_t *total, struct error *err)
+{
+    const char *shape;
+    for (uint32_t i = 0; (shape = generated_shape_name(i)) != NULL; i++) {
+        if (strncmp(shape, "tiny-", strlen("tiny-")) != 0)
+            continue;
+        const enum layout layout = (enum layout)(LAYOUT_COUNT - 1 - i % LAYOUT_COUNT);
+        struct model_weights *weights = NULL;
+        TRY(generated_create(shape, layout, SEED, &weights, err));
+        uint64_t digest = 0;
+        enum status status = check_model(weights, &digest, err);
+        generated_destroy(weights);
+        if (status != STATUS_OK)
+            return error_prefix(err, "%s at %s", shape, layout_name(layout));
+        printf("ok       %s at %s: one result across ISAs, threads and batches\n", shape,
+               layout_name(layout));
+        (void)fflush(stdout);
+        *total = random_mix(*total + digest);
+    }
+    return STATUS_OK;
+}
+
+enum status command_selftest(struct invocation *call, struct error *err)
+{
+    TRY(options_parse(call, NULL, 0, err));
+    TRY(check_kernels(err));
+    uint64_t digest = 0;
+    TRY(check_models(&digest, err));
+    if (digest != CPU_SELFTEST_DIGEST)
+        return error_set(err, STATUS_INTERNAL,
+                         "this host computes the digest %016" PRIx64 ", not that of numerics class "
+                         "%s; rebuild without floating-point compiler flags",
+                         digest, CPU_NUMERICS_CLASS);
+    printf("digest %016" PRIx64 "\n", digest);
+    return STATUS_OK;
+}
