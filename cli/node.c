@@ -193,6 +193,7 @@ static void on_files_found(uv_work_t *job, int uv_status)
     options.id = "worker-0";
     options.address = "127.0.0.1:0";
     options.model_folder = node->folder.text;
+    options.max_queue = node->options->max_queue;
     options.ready = on_worker_ready;
     options.failed = node_fail;
     options.context = node;

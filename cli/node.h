@@ -14,7 +14,7 @@ struct node_options {
     uint32_t max_queue;
     uint32_t reader_timeout_s;
     uint32_t drain_timeout_s;
-    struct worker_options worker; /* The node sets its id, address, folder and callbacks. */
+    struct worker_options worker; /* The node sets its id, address, folder, queue and callbacks. */
 };
 
 /* Prints the ready line once it can serve. Returns STATUS_OK after SIGINT or SIGTERM, and fails if

@@ -63,6 +63,7 @@ static enum status create_engine(struct loaded_model *loaded, const struct worke
         .kv_block_count = plan.block_count,
         .max_context = plan.max_context,
         .max_batch = demand.max_batch,
+        .max_queue = options->max_queue,
     };
     memcpy(engine_options.fingerprint, model->fingerprint, sizeof engine_options.fingerprint);
     TRY(engine_create(loaded->backend, &model->weights, &engine_options, &loaded->engine, err));

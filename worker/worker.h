@@ -26,6 +26,7 @@ struct worker_options {
     uint64_t kv_memory_bytes; /* Default: a share of the available memory. */
     uint32_t max_context;     /* Default: the model's, or what KV memory holds if that is less. */
     uint32_t max_batch;
+    uint32_t max_queue; /* Requests beyond max_batch. */
 
     /* The model is loaded and sessions are accepted; before, they get UNAVAILABLE. */
     void (*ready)(void *context);
