@@ -31,6 +31,7 @@ enum status bench_model_load(const char *name, const struct weight_options *opti
         .quantise = options->quantise,
         .layout = (enum layout)options->layout,
         .cache_dir = options->cache_dir,
+        .cache_limit_bytes = options->cache_limit_bytes,
         .thread_count = thread_count,
     };
     TRY(model_open(folder.text, &model_options, &out->loaded, err));

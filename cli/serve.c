@@ -68,6 +68,7 @@ enum status command_serve(struct invocation *call, struct error *err)
         .quantise = weights.quantise,
         .layout = (enum layout)weights.layout,
         .cache_dir = weights.cache_dir,
+        .cache_limit_bytes = weights.cache_limit_bytes,
     };
     return node_run(&node, err);
 }

@@ -6,7 +6,6 @@
 
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/sha256.h"
@@ -61,14 +60,12 @@ static enum status write_draft(const struct request *request, struct error *err)
 
 static enum status build(const struct request *request, struct error *err)
 {
-    uint64_t start_ms = clock_now_ms();
     uint64_t bytes = pack_file_bytes(request->plan->size_bytes);
     unlink(request->path.text);
     cache_sweep(request->options->cache_dir, bytes, request->options->cache_limit_bytes);
-    TRY(write_draft(request, err));
-    log_info("packed %s of weights in %.1f s", size_format(bytes).text,
-             (double)(clock_now_ms() - start_ms) / 1000);
-    return STATUS_OK;
+    log_info("building a pack of %s in %s; later starts reuse it", size_format(bytes).text,
+             request->folder.text);
+    return write_draft(request, err);
 }
 
 static bool needs_building(enum status status)

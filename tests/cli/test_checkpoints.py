@@ -265,7 +265,7 @@ def test_processes_that_start_together_build_once(llama):
     outputs, logs = zip(*(process.communicate(timeout=120) for process in processes), strict=True)
     assert [process.returncode for process in processes] == [0, 0, 0]
     assert len(set(outputs)) == 1
-    assert "".join(logs).count("packed ") == 1
+    assert "".join(logs).count("building a pack") == 1
     assert len(llama.packs()) == 1
 
 

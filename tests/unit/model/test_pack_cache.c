@@ -256,14 +256,16 @@ END_TEST
 
 START_TEST(builder_removes_leftovers_and_nothing_else)
 {
-    const char *draft = "cache/packs/" SOME_DIGEST "-v1.1.pack.00000000000000aa.tmp";
+    struct file_draft draft;
+    struct error err;
+    assert_ok(file_draft_open(&draft, "cache/packs/" SOME_DIGEST "-v1.1.pack", &err), err);
+    close(draft.fd); /* As a killed builder leaves it. */
     const char *digest = "cache/digests/" SOME_DIGEST;
-    write_text(draft, "half a pack");
     write_text(digest, "long unused");
     set_last_use(digest, 100);
     write_text("cache/packs/notes.pack", "someone else's");
     build_pack("llama", (struct model_options){.cache_limit_bytes = 1});
-    ck_assert(!file_is_regular(draft));
+    ck_assert(!file_is_regular(draft.temporary.text));
     ck_assert(!file_is_regular(digest));
     ck_assert(file_is_regular("cache/packs/notes.pack"));
 }
