@@ -1,5 +1,6 @@
 """Finds llama.cpp's fastest build and settings for each case, and remembers them."""
 
+import hashlib
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -44,12 +45,15 @@ def _search(peer: Peer, shape: Shape, weight_type: str, case: Case) -> dict[Sett
 
 
 class SettingsCache:
-    """What a file holds for another machine, thread count or set of builds is dropped."""
+    """One file in the folder for each setup: a CPU, a thread count and a set of builds."""
 
-    def __init__(self, path: Path, peer: Peer, setup: dict[str, Any]) -> None:
-        self._path, self._peer, self._setup = path, peer, setup
-        saved = json.loads(path.read_text()) if path.exists() else {}
-        self._trials: dict[str, list[Any]] = saved["trials"] if saved.get("setup") == setup else {}
+    def __init__(self, folder: Path, peer: Peer, setup: dict[str, Any]) -> None:
+        digest = hashlib.sha256(json.dumps(setup, sort_keys=True).encode()).hexdigest()
+        self._path = folder / f"peer-settings-{digest[:8]}.json"
+        self._peer, self._setup = peer, setup
+        self._trials: dict[str, list[Any]] = (
+            json.loads(self._path.read_text())["trials"] if self._path.exists() else {}
+        )
 
     def best(self, shape: Shape, weight_type: str, case: Case, search_again: bool) -> Settings:
         key = f"{shape.name} {weight_type} {case.name}"

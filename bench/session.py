@@ -60,7 +60,7 @@ class Session:
         self._peer = Peer(plan.peer_builds, self._models, plan.threads)
         self._setup = {"cpu": _cpu_name(), "threads": plan.threads, "builds": self._peer.versions()}
         plan.work.mkdir(parents=True, exist_ok=True)
-        self._settings = SettingsCache(plan.work / "peer-settings.json", self._peer, self._setup)
+        self._settings = SettingsCache(plan.work, self._peer, self._setup)
         self._shoal = plan.work / "shoal"
 
     def prepare(self) -> None:
