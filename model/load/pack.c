@@ -36,12 +36,27 @@ struct pack {
     _Atomic uint64_t sound_pieces; /* The first so many have been checked. */
 };
 
+/* After a reboot, read() would fill the page cache with small pages, and the weights' mapping
+ * would be left with those. A fault through a passing mapping loads a huge page instead. */
+static void cache_as_huge_page(const struct pack *pack, uint64_t piece)
+{
+    void *view = mmap(NULL, PACK_PIECE_BYTES, PROT_READ, MAP_SHARED, pack->fd,
+                      (off_t)(piece * PACK_PIECE_BYTES));
+    if (view == MAP_FAILED)
+        return;
+    madvise(view, PACK_PIECE_BYTES, MADV_HUGEPAGE);
+    madvise(view, PACK_PIECE_BYTES, MADV_RANDOM); /* No read-ahead: it too makes small pages. */
+    madvise(view, 1, MADV_POPULATE_READ);
+    munmap(view, PACK_PIECE_BYTES);
+}
+
 /* A piece that cannot be read is not sound either. */
 static bool piece_is_sound(struct pack *pack, uint64_t piece, XXH3_state_t *hash)
 {
     struct error err;
     uint8_t chunk[CHECK_READ_BYTES];
     uint64_t end = MIN_OF((piece + 1) * PACK_PIECE_BYTES, pack->data_bytes);
+    cache_as_huge_page(pack, piece);
     XXH3_64bits_reset(hash);
     for (uint64_t at = piece * PACK_PIECE_BYTES; at < end; at += sizeof chunk) {
         size_t size = MIN_OF(end - at, sizeof chunk);
