@@ -1,5 +1,2 @@
-if(NOT TARGET shoal_model)
-  return()
-endif()
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 shoal_library(worker SOURCES ${sources} LINKS shoal_net shoal_engine shoal_model)
