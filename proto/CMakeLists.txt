@@ -2,7 +2,9 @@
 # and every `string` field in it is a ProtobufCBinaryData.
 find_program(PROTOC protoc REQUIRED)
 find_program(PROTOC_GEN_C protoc-gen-c REQUIRED)
-find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto REQUIRED)
+# Debian 13 has no grpc-proto package, but golang-google-grpc-dev carries the same files.
+find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto REQUIRED PATH_SUFFIXES share/grpc-proto
+          share/gocode/src/google.golang.org/grpc/debian/missing-sources/grpc/grpc-proto/master)
 
 set(generated ${PROJECT_BINARY_DIR}/generated/proto)
 set(scripts ${PROJECT_SOURCE_DIR}/cmake)

@@ -3,7 +3,7 @@
 
 BUILD_PACKAGES=(
     ca-certificates cmake gcc libc6-dev ninja-build pkg-config
-    grpc-proto libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
+    libgrpc-dev libprotobuf-c-dev libprotobuf-dev protobuf-c-compiler protobuf-compiler
     libcurl4-openssl-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libssl-dev libutf8proc-dev
     libuv1-dev libxxhash-dev
 )
@@ -84,7 +84,16 @@ require_recent_grpc() {
             "use Debian 12, Ubuntu 24.04 or later"
 }
 
+# gRPC's health and reflection .proto files. Debian 13 has them only among Go's sources.
+install_standard_protos() {
+    has_command apt-get || return 0
+    is_installed golang-google-grpc-dev && [[ -z $(offered_version grpc-proto) ]] && return
+    install_if_offered grpc-proto
+    is_installed grpc-proto || install_packages golang-google-grpc-dev
+}
+
 install_build_packages() {
     require_recent_grpc
     install_packages "${BUILD_PACKAGES[@]}"
+    install_standard_protos
 }
