@@ -128,7 +128,7 @@ stage_portable() {
     build-bare/shoal selftest | tee build-bare/selftest.txt
     qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu build-aarch64/shoal selftest |
         tee build-aarch64/selftest.txt
-    grep -q neon build-aarch64/selftest.txt || die "the Arm self-test ran no NEON kernel"
+    grep -q '^ok  *neon' build-aarch64/selftest.txt || die "the Arm self-test ran no NEON kernel"
     native=$(tail -n 1 build-bare/selftest.txt)
     arm=$(tail -n 1 build-aarch64/selftest.txt)
     [[ $native =~ ^digest\ [0-9a-f]+$ ]] || die "the self-test ended with '$native', not a digest"
