@@ -60,11 +60,24 @@ INLINE size_t input_bytes(enum layout layout)
     return layout == LAYOUT_Q4 ? sizeof(struct input_block) : sizeof(struct wide_input_block);
 }
 
-/* The weights that meet the step's four bytes of input, for the rows of vector v. */
-INLINE __m256i unpack_step(enum layout layout, const char *block, size_t step, size_t v)
+/* Computes a value here and keeps it in a register. Without this the compiler repeats loads, and
+ * turns chains of sums into trees that need more registers than there are. */
+INLINE __m256i pinned(__m256i value)
 {
-    __m256i packed = _mm256_load_si256((const __m256i *)(block + BLOCK_SCALE_BYTES) +
-                                       step / 2 * BLOCK_VECTORS + v);
+    __asm__ volatile("" : "+x"(value));
+    return value;
+}
+
+/* Packed weights for two steps, for the rows of vector v. */
+INLINE __m256i load_packed(const char *block, size_t step, size_t v)
+{
+    return _mm256_load_si256((const __m256i *)(block + BLOCK_SCALE_BYTES) +
+                             step / 2 * BLOCK_VECTORS + v);
+}
+
+/* The weights that meet the step's four bytes of input. */
+INLINE __m256i unpack_step(enum layout layout, __m256i packed, size_t step)
+{
     if (layout == LAYOUT_Q4)
         return (step % 2 == 0 ? packed : _mm256_srli_epi16(packed, 4)) & _mm256_set1_epi8(0x0f);
     return step % 2 == 0 ? _mm256_and_si256(packed, _mm256_set1_epi16(0xff))
@@ -76,19 +89,15 @@ INLINE __m256i input_step(const char *input, size_t step)
     return _mm256_set1_epi32(load_word(input + offsetof(struct input_block, levels) + step * 4));
 }
 
-INLINE __m256i add_step(enum layout layout, size_t step, __m256i dots, __m256i weights,
-                        __m256i input)
+INLINE __m256i products_of(enum layout layout, __m256i weights, __m256i input)
 {
-    if (layout == LAYOUT_Q4) {
-        __m256i products = _mm256_maddubs_epi16(weights, input);
-        dots = step == 0 ? products : _mm256_add_epi16(dots, products);
-    } else {
-        __m256i products = _mm256_madd_epi16(weights, input);
-        dots = step == 0 ? products : _mm256_add_epi32(dots, products);
-    }
-    /* Left alone, the compiler turns the chain into a tree that does not fit the registers. */
-    __asm__ volatile("" : "+x"(dots));
-    return dots;
+    return layout == LAYOUT_Q4 ? _mm256_maddubs_epi16(weights, input)
+                               : _mm256_madd_epi16(weights, input);
+}
+
+INLINE __m256i add_products(enum layout layout, __m256i a, __m256i b)
+{
+    return layout == LAYOUT_Q4 ? _mm256_add_epi16(a, b) : _mm256_add_epi32(a, b);
 }
 
 INLINE vfloat weight_scales(const char *block, size_t v)
@@ -96,27 +105,10 @@ INLINE vfloat weight_scales(const char *block, size_t v)
     return vector_load_f16((const uint16_t *)block + v * LANES);
 }
 
-/* One block for one or two tokens, from unpacked weights or, where that is NULL, from the block. */
-INLINE void multiply_group(enum layout layout, const char *block,
-                           const struct unpacked_block *unpacked, const char *inputs, size_t tokens,
-                           float *sums)
+/* Scales the dot products of one or two tokens into their sums. */
+INLINE void add_dots(enum layout layout, __m256i dots[][BLOCK_VECTORS], const vfloat *scales,
+                     const char *inputs, size_t tokens, float *sums)
 {
-    __m256i dots[GROUP_TOKENS][BLOCK_VECTORS] = {0};
-    UNROLL
-    for (size_t step = 0; step < step_count(layout); step++) {
-        __m256i input[GROUP_TOKENS];
-        UNROLL
-        for (size_t t = 0; t < tokens; t++)
-            input[t] = input_step(inputs + t * input_bytes(layout), step);
-        UNROLL
-        for (size_t v = 0; v < BLOCK_VECTORS; v++) {
-            __m256i weights =
-                unpacked != NULL ? unpacked->steps[step][v] : unpack_step(layout, block, step, v);
-            UNROLL
-            for (size_t t = 0; t < tokens; t++)
-                dots[t][v] = add_step(layout, step, dots[t][v], weights, input[t]);
-        }
-    }
     UNROLL
     for (size_t t = 0; t < tokens; t++) {
         const float *factors = (const float *)(inputs + t * input_bytes(layout));
@@ -128,51 +120,88 @@ INLINE void multiply_group(enum layout layout, const char *block,
             if (layout == LAYOUT_Q4)
                 dot = _mm256_madd_epi16(dot, _mm256_set1_epi16(1));
             float *sum = sums + t * TILE_ROWS + v * LANES;
-            vfloat scales = unpacked != NULL ? unpacked->scales[v] : weight_scales(block, v);
             vector_store(sum, add_scaled(vector_load(sum), _mm256_cvtepi32_ps(dot), scale,
-                                         correction, scales));
+                                         correction, scales[v]));
         }
     }
+}
+
+/* One token, unpacking in registers. */
+INLINE void multiply_single(enum layout layout, const char *block, const char *input, float *sums)
+{
+    __m256i dots[1][BLOCK_VECTORS];
+    UNROLL
+    for (size_t step = 0; step < step_count(layout); step += 2) {
+        const __m256i even = input_step(input, step);
+        const __m256i odd = input_step(input, step + 1);
+        UNROLL
+        for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+            const __m256i packed = pinned(load_packed(block, step, v));
+            const __m256i both =
+                pinned(add_products(layout, products_of(layout, unpack_step(layout, packed, 0), even),
+                             products_of(layout, unpack_step(layout, packed, 1), odd)));
+            dots[0][v] = step == 0 ? both : pinned(add_products(layout, dots[0][v], both));
+        }
+    }
+    vfloat scales[BLOCK_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        scales[v] = weight_scales(block, v);
+    add_dots(layout, dots, scales, input, 1, sums);
 }
 
 INLINE void unpack_block(enum layout layout, const char *block, struct unpacked_block *out)
 {
     UNROLL
-    for (size_t v = 0; v < BLOCK_VECTORS; v++) {
-        out->scales[v] = weight_scales(block, v);
+    for (size_t step = 0; step < step_count(layout); step += 2) {
         UNROLL
-        for (size_t step = 0; step < step_count(layout); step++)
-            out->steps[step][v] = unpack_step(layout, block, step, v);
+        for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+            const __m256i packed = pinned(load_packed(block, step, v));
+            out->steps[step][v] = unpack_step(layout, packed, 0);
+            out->steps[step + 1][v] = unpack_step(layout, packed, 1);
+        }
     }
+    UNROLL
+    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        out->scales[v] = weight_scales(block, v);
+    __asm__ volatile("" : : "r"(out) : "memory"); /* From here on they live in memory alone. */
 }
 
-/* Hides what a pointer points to, or the compiler keeps copies of it in more registers than exist. */
-INLINE const struct unpacked_block *opaque(const struct unpacked_block *unpacked)
+INLINE void multiply_pair(enum layout layout, const struct unpacked_block *unpacked,
+                          const char *inputs, float *sums)
 {
-    __asm__ volatile("" : "+r"(unpacked) : : "memory");
-    if (unpacked == NULL)
-        __builtin_unreachable();
-    return unpacked;
+    __m256i dots[GROUP_TOKENS][BLOCK_VECTORS];
+    __asm__ volatile("" : "+r"(unpacked)); /* Or loads are hoisted out of the caller's loop. */
+    UNROLL
+    for (size_t step = 0; step < step_count(layout); step++) {
+        const __m256i first = pinned(input_step(inputs, step));
+        const __m256i second = pinned(input_step(inputs + input_bytes(layout), step));
+        UNROLL
+        for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+            __m256i weights = pinned(unpacked->steps[step][v]);
+            __m256i a = pinned(products_of(layout, weights, first));
+            __m256i b = pinned(products_of(layout, weights, second));
+            dots[0][v] = step == 0 ? a : pinned(add_products(layout, dots[0][v], a));
+            dots[1][v] = step == 0 ? b : pinned(add_products(layout, dots[1][v], b));
+        }
+    }
+    add_dots(layout, dots, unpacked->scales, inputs, GROUP_TOKENS, sums);
 }
 
 INLINE void multiply_block(enum layout layout, const char *block, const char *inputs,
                            uint32_t tokens, float *sums)
 {
-    if (tokens == 1) {
-        multiply_group(layout, block, NULL, inputs, 1, sums);
-    } else if (tokens == 2) {
-        multiply_group(layout, block, NULL, inputs, 2, sums);
-    } else {
+    if (tokens >= GROUP_TOKENS) {
         struct unpacked_block unpacked;
         unpack_block(layout, block, &unpacked);
-        size_t t = 0;
-        for (; t + GROUP_TOKENS <= tokens; t += GROUP_TOKENS)
-            multiply_group(layout, block, opaque(&unpacked), inputs + t * input_bytes(layout), GROUP_TOKENS,
-                           sums + t * TILE_ROWS);
-        if (t < tokens)
-            multiply_group(layout, block, opaque(&unpacked), inputs + t * input_bytes(layout), 1,
-                           sums + t * TILE_ROWS);
+        for (; tokens >= GROUP_TOKENS; tokens -= GROUP_TOKENS) {
+            multiply_pair(layout, &unpacked, inputs, sums);
+            inputs += GROUP_TOKENS * input_bytes(layout);
+            sums += (size_t)GROUP_TOKENS * TILE_ROWS;
+        }
     }
+    if (tokens > 0)
+        multiply_single(layout, block, inputs, sums);
 }
 
 INLINE void multiply_tile(enum layout layout, const char *block, uint32_t block_count,
