@@ -15,3 +15,11 @@ foreach(folder IN LISTS folders)
     add_test(NAME unit_${folder} COMMAND unit_${folder})
   endif()
 endforeach()
+
+# The AVX-512 sources again, over portable intrinsics, so that any AVX2 host can test them.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_simd_kernels(unit_kernels avx512_emulated avx512 -O1 -mavx2 -mfma -mf16c -Wno-psabi
+                   -fno-sanitize=all -g0)
+  target_compile_definitions(kernels_avx512_emulated PRIVATE
+                             SIMD_EMULATION_HEADER="${CMAKE_CURRENT_SOURCE_DIR}/kernels/avx512_emulation.h")
+endif()

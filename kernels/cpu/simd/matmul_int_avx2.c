@@ -137,8 +137,8 @@ INLINE void multiply_single(enum layout layout, const char *block, const char *i
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
             const __m256i packed = pinned(load_packed(block, step, v));
-            const __m256i both =
-                pinned(add_products(layout, products_of(layout, unpack_step(layout, packed, 0), even),
+            const __m256i both = pinned(
+                add_products(layout, products_of(layout, unpack_step(layout, packed, 0), even),
                              products_of(layout, unpack_step(layout, packed, 1), odd)));
             dots[0][v] = step == 0 ? both : pinned(add_products(layout, dots[0][v], both));
         }
