@@ -9,7 +9,7 @@ COMMAND(generate, "Continue a prompt on a running server")
 COMMAND(pull, "Download or refresh a model, and print its folder")
 
 /* Text */
-COMMAND(tokenize, "print the token ids of a text")
+COMMAND(tokenize, "Print the token ids of a text")
 COMMAND(perplexity, "Measure how well a model predicts a text")
 
 #endif
