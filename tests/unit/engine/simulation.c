@@ -24,6 +24,8 @@ struct outcome *simulation_add(struct simulation *simulation, struct job job)
     const uint32_t id = simulation->request_count++;
     uint32_t prompt[SIMULATED_CONTEXT];
     fill_tokens(prompt, job.shared_tokens, VOCAB, job.text);
+    for (uint32_t i = KV_BLOCK_TOKENS; job.repeating && i < job.shared_tokens; i++)
+        prompt[i] = prompt[i - KV_BLOCK_TOKENS];
     fill_tokens(prompt + job.shared_tokens, job.own_tokens, VOCAB, 1000 + id);
     const struct engine_request request = {
         .id = id,

@@ -14,6 +14,7 @@ enum {
 /* A prompt is the first shared_tokens of one text, then own_tokens of its own. */
 struct job {
     uint32_t text;
+    bool repeating; /* Every block of the text is the same, so only their parents differ. */
     uint32_t shared_tokens;
     uint32_t own_tokens;
     uint32_t max_tokens;

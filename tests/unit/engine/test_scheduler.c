@@ -86,16 +86,28 @@ START_TEST(whole_blocks_are_reused_but_never_the_last_token)
 }
 END_TEST
 
+static const struct {
+    uint32_t blocks, prefix, leader_tokens, stream_tokens;
+} BURSTS[] = {
+    {2000, 1024, 10, 0},  /* The prefix takes several steps. */
+    {2000, 64, 10, 0},    /* Several copies of it would fit in one. */
+    {2000, 1024, 900, 0}, /* The followers are shorter, and would go first. */
+    {60, 1024, 10, 100},  /* Small steps beside a stream, with room for one copy. */
+};
+
 START_TEST(a_burst_computes_its_shared_prefix_once)
 {
-    struct simulation *sim = start(_i == 0 ? 2000 : 60, 32);
-    if (_i == 1) /* With small steps, and with room for one copy of the prefix. */
-        add(sim, .own_tokens = 1, .max_tokens = 100);
+    const uint32_t prefix = BURSTS[_i].prefix;
+    struct simulation *sim = start(BURSTS[_i].blocks, 32);
+    if (BURSTS[_i].stream_tokens > 0)
+        add(sim, .own_tokens = 1, .max_tokens = BURSTS[_i].stream_tokens);
+    add(sim, .shared_tokens = prefix, .own_tokens = BURSTS[_i].leader_tokens, .max_tokens = 1);
     for (int i = 0; i < 20; i++)
-        add(sim, .shared_tokens = 1024, .own_tokens = 10, .max_tokens = 3);
+        add(sim, .shared_tokens = prefix, .own_tokens = 10, .max_tokens = 1);
     simulation_run(sim);
-    ck_assert_uint_eq(stats_of(sim).computed_tokens, 1024 + 20 * 12 + _i * 100);
-    ck_assert_uint_eq(stats_of(sim).cached_tokens, 19 * 1024);
+    ck_assert_uint_eq(stats_of(sim).computed_tokens,
+                      prefix + BURSTS[_i].leader_tokens + BURSTS[_i].stream_tokens + 20 * 10);
+    ck_assert_uint_eq(stats_of(sim).cached_tokens, 20 * prefix);
     simulation_finish(sim);
 }
 END_TEST
@@ -212,6 +224,7 @@ static struct job random_job(uint32_t context, uint64_t *random)
 {
     const char *salts[] = {NULL, NULL, NULL, "s"};
     struct job job = {.text = random_below(random, 2)};
+    job.repeating = job.text == 1;
     job.shared_tokens = 1 + random_below(random, MIN_OF(context - 1, 300));
     if (random_below(random, 3) == 0) /* At the edge of a block. */
         job.shared_tokens = MAX_OF(job.shared_tokens / KV_BLOCK_TOKENS * KV_BLOCK_TOKENS, 1);
@@ -273,7 +286,7 @@ SUITE(scheduler)
     tcase_add_test(tests, a_long_prompt_takes_large_steps_alone_and_small_ones_beside_a_stream);
     tcase_add_test(tests, short_prompts_pass_a_long_one_but_cannot_starve_it);
     tcase_add_test(tests, whole_blocks_are_reused_but_never_the_last_token);
-    tcase_add_loop_test(tests, a_burst_computes_its_shared_prefix_once, 0, 2);
+    tcase_add_loop_test(tests, a_burst_computes_its_shared_prefix_once, 0, COUNT_OF(BURSTS));
     tcase_add_test(tests, a_follower_takes_over_when_the_leader_of_a_burst_leaves);
     tcase_add_test(tests, eviction_takes_leaves_before_parents_and_old_chains_before_new);
     tcase_add_test(tests, when_blocks_run_out_the_newest_waits_and_the_oldest_never_does);
