@@ -84,7 +84,9 @@ def test_clients_leave_in_every_state_with_a_tiny_pool(shoal):
         # Long prompts and few places: these are queued, in prefill or decoding as they leave.
         rng = random.Random(1)
         for _ in range(4):
-            prompts = [[rng.randrange(256) for _ in range(rng.randrange(1, 1500))] for _ in range(8)]
+            prompts = [
+                [rng.randrange(256) for _ in range(rng.randrange(1, 1500))] for _ in range(8)
+            ]
             calls = [server.generate(prompt_token_ids=ids, ignore_eos=True) for ids in prompts]
             for call in rng.sample(calls, len(calls)):
                 for _ in zip(range(rng.randrange(3)), call, strict=False):
