@@ -27,7 +27,7 @@ static void format_default(const struct option_spec *spec, char text[OPTION_TEXT
         snprintf(text, OPTION_TEXT_BYTES, "(default %s)", size_format(*spec->size).text);
     else if (spec->text != NULL && *spec->text != NULL)
         snprintf(text, OPTION_TEXT_BYTES, "(default %s)", *spec->text);
-    else if (spec->choice != NULL && *spec->choice >= 0)
+    else if (spec->choices != NULL && *spec->choice >= 0)
         snprintf(text, OPTION_TEXT_BYTES, "(default %s)", spec->choices[*spec->choice]);
 }
 

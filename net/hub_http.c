@@ -187,10 +187,10 @@ static void record_header(struct hub_reply *reply, const char *name, const char 
     for (size_t i = 0; i < COUNT_OF(known); i++) {
         if (strcasecmp(name, known[i].name) != 0)
             continue;
-        if (known[i].text != NULL)
-            snprintf(known[i].text, HUB_HEADER_BYTES, "%s", value);
-        else
+        if (known[i].number != NULL)
             *known[i].number = parse_number(value);
+        else
+            snprintf(known[i].text, HUB_HEADER_BYTES, "%s", value);
     }
     if (strcasecmp(name, "Content-Range") == 0 && strncasecmp(value, "bytes ", 6) == 0)
         reply->range_start = parse_number(value + 6);
