@@ -42,14 +42,24 @@ static int print_word(int column, const char *word, int length)
     return column + printf("%*s%.*s", gap, "", length, word);
 }
 
+static int print_choices(int column, const char *const *choices)
+{
+    int indent = column;
+    for (size_t i = 0; choices[i] != NULL; i++) {
+        if (column + 1 + (int)strlen(choices[i]) > LINE_COLUMNS)
+            column = printf("\n%*s", indent, "") - 1;
+        column += printf("%c%s", i == 0 ? ' ' : '|', choices[i]);
+    }
+    return column;
+}
+
 static void print_entry(const struct option_spec *spec)
 {
     int column = printf("  %s%s", option_is_positional(spec) ? "" : "--", spec->name);
     if (spec->value_name != NULL)
         column += printf(" %s", spec->value_name);
     else if (spec->choices != NULL)
-        for (size_t i = 0; spec->choices[i] != NULL; i++)
-            column += printf("%c%s", i == 0 ? ' ' : '|', spec->choices[i]);
+        column = print_choices(column, spec->choices);
     if (column + 2 > HELP_COLUMN) {
         putchar('\n');
         column = 0;
