@@ -1,6 +1,7 @@
 /* checkpoint.c: finds a folder's weight files, and joins their tensors into one list. */
 #include "model/load/checkpoint.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +41,7 @@ static int compare_names(const void *a, const void *b)
 static enum status sort_tensors(struct checkpoint *checkpoint, struct error *err)
 {
     struct stored_tensor *tensors = checkpoint->tensors;
+    assert(tensors != NULL); /* Every file adds at least one. */
     qsort(tensors, checkpoint->tensor_count, sizeof *tensors, compare_names);
     for (size_t i = 1; i < checkpoint->tensor_count; i++)
         if (compare_names(&tensors[i - 1], &tensors[i]) == 0)

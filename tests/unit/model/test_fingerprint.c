@@ -54,7 +54,10 @@ static struct hex true_digest_of(const char *path)
     return hex;
 }
 
-#define assert_hex(a, comparison, b) ck_assert(strcmp((a).text, (b).text) comparison 0)
+static bool same(struct hex a, struct hex b)
+{
+    return strcmp(a.text, b.text) == 0;
+}
 
 /* In place, and with the modification time put back, as some copying tools do. */
 static void change_last_weight(const char *path)
@@ -93,7 +96,7 @@ START_TEST(fingerprint_follows_contents_and_recipe_alone)
     struct hex seen[8];
     size_t count = 0;
     seen[count++] = fingerprint_of("model", plain);
-    assert_hex(seen[0], ==, fingerprint_of(tiny_model("llama").text, plain));
+    ck_assert(same(seen[0], fingerprint_of(tiny_model("llama").text, plain)));
     ck_assert_uint_eq(find_files("cache/packs/*.pack", NULL), 1);
 
     struct model_options options = {.quantise = true, .layout = LAYOUT_Q8};
@@ -112,7 +115,7 @@ START_TEST(fingerprint_follows_contents_and_recipe_alone)
     seen[count++] = fingerprint_of("model", plain);
     for (size_t i = 0; i < count; i++)
         for (size_t j = 0; j < i; j++)
-            assert_hex(seen[i], !=, seen[j]);
+            ck_assert(!same(seen[i], seen[j]));
 }
 END_TEST
 
@@ -121,7 +124,7 @@ START_TEST(hub_snapshot_and_plain_copy_agree)
     write_large_model("model", 1);
     struct hex copy = fingerprint_of("model", plain);
     move_into_hub_blob(true_digest_of(WEIGHTS).text);
-    assert_hex(copy, ==, fingerprint_of("model", plain));
+    ck_assert(same(copy, fingerprint_of("model", plain)));
 }
 END_TEST
 
@@ -129,18 +132,18 @@ START_TEST(record_spares_hashing_until_the_file_changes)
 {
     write_large_model("model", 1);
     struct path record = await_record(WEIGHTS);
-    assert_hex(digest_of(WEIGHTS), ==, true_digest_of(WEIGHTS));
+    ck_assert(same(digest_of(WEIGHTS), true_digest_of(WEIGHTS)));
 
     FILE *file = fopen(record.text, "r+");
     fseek(file, -(long)strlen(SOME_DIGEST), SEEK_END);
     fputs(SOME_DIGEST, file);
     fclose(file);
-    assert_hex(digest_of(WEIGHTS), ==, (struct hex){SOME_DIGEST});
+    ck_assert(same(digest_of(WEIGHTS), (struct hex){SOME_DIGEST}));
 
     change_last_weight(WEIGHTS);
-    assert_hex(digest_of(WEIGHTS), ==, true_digest_of(WEIGHTS));
+    ck_assert(same(digest_of(WEIGHTS), true_digest_of(WEIGHTS)));
     write_text(record.text, "damaged");
-    assert_hex(digest_of(WEIGHTS), ==, true_digest_of(WEIGHTS));
+    ck_assert(same(digest_of(WEIGHTS), true_digest_of(WEIGHTS)));
 }
 END_TEST
 
@@ -149,9 +152,9 @@ START_TEST(blob_name_is_trusted_until_the_blob_changes)
     write_large_model("model", 1);
     move_into_hub_blob(SOME_DIGEST);
     await_record(WEIGHTS);
-    assert_hex(digest_of(WEIGHTS), ==, (struct hex){SOME_DIGEST});
+    ck_assert(same(digest_of(WEIGHTS), (struct hex){SOME_DIGEST}));
     change_last_weight(WEIGHTS);
-    assert_hex(digest_of(WEIGHTS), ==, true_digest_of(WEIGHTS));
+    ck_assert(same(digest_of(WEIGHTS), true_digest_of(WEIGHTS)));
 }
 END_TEST
 
