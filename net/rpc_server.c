@@ -263,6 +263,11 @@ const char *rpc_server_address(const struct rpc_server *server)
     return server->address;
 }
 
+uint32_t rpc_server_call_count(const struct rpc_server *server)
+{
+    return server->tables[TABLE_OWN].call_count;
+}
+
 void rpc_server_set_serving(struct rpc_server *server, bool serving)
 {
     rpc_health_set(&server->health, serving);

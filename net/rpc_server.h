@@ -46,6 +46,9 @@ void rpc_server_destroy(struct rpc_server *server);
 
 const char *rpc_server_address(const struct rpc_server *server); /* With the real port. */
 
+/* Calls to the server's own routes, those whose replies are still unsent included. */
+uint32_t rpc_server_call_count(const struct rpc_server *server);
+
 /* What health reports, for the server as a whole and for each service of its routes. */
 void rpc_server_set_serving(struct rpc_server *server, bool serving);
 
