@@ -16,7 +16,8 @@
 #include "net/hub.h"
 
 enum {
-    SPARE_CALLS = 4096 /* For calls that hold no request: health, Tokenize, unread endings. */
+    SPARE_CALLS = 4096, /* For calls that hold no request: Tokenize, unread endings. */
+    DRAIN_CHECK_MS = 20,
 };
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -35,7 +36,8 @@ struct node {
 
     uv_loop_t loop;
     uv_signal_t signals[COUNT_OF(stop_signals)];
-    uv_timer_t stop_timer;
+    uv_timer_t drain_timer;
+    uint64_t drain_deadline_ms;
     struct rpc_runtime *runtime;
     struct coordinator *coordinator;
     struct rpc_server *grpc;
@@ -62,7 +64,7 @@ static void node_stop(struct node *node)
     /* From here a signal has its default effect, so nothing below can trap an operator. */
     for (size_t i = 0; i < COUNT_OF(node->signals); i++)
         uv_close((uv_handle_t *)&node->signals[i], NULL);
-    uv_close((uv_handle_t *)&node->stop_timer, NULL);
+    uv_close((uv_handle_t *)&node->drain_timer, NULL);
     coordinator_stop(node->coordinator);
     rpc_server_destroy(node->grpc);
     http_server_destroy(node->http);
@@ -78,38 +80,44 @@ static void node_fail(void *context, const struct error *cause)
     node_stop(node);
 }
 
-static void on_stop_timer(uv_timer_t *timer)
+static void stop_now(struct node *node)
 {
-    struct node *node = timer->loop->data;
     uint32_t unfinished = coordinator_request_count(node->coordinator);
     if (unfinished > 0)
         log_warn("stopping now; unfinished requests: %u", unfinished);
     node_stop(node);
 }
 
+/* It waits for calls, not requests: a slow client may still be reading a finished answer. */
+static void check_drained(uv_timer_t *timer)
+{
+    struct node *node = timer->loop->data;
+    if (rpc_server_call_count(node->grpc) == 0 || uv_now(timer->loop) >= node->drain_deadline_ms)
+        stop_now(node);
+}
+
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct node *node = handle->loop->data;
     const char *name = number == SIGINT ? "SIGINT" : "SIGTERM";
-    uint32_t running = coordinator_request_count(node->coordinator);
-    if (node->phase != PHASE_SERVING || running == 0) {
+    uint32_t calls = rpc_server_call_count(node->grpc);
+    if (node->phase != PHASE_SERVING || calls == 0) {
         log_info("%s: stopping", name);
-        on_stop_timer(&node->stop_timer);
+        stop_now(node);
         return;
     }
     uint32_t timeout_s = node->options->drain_timeout_s;
     node->phase = PHASE_DRAINING;
-    (void)uv_timer_start(&node->stop_timer, on_stop_timer, timeout_s * UINT64_C(1000), 0);
+    node->drain_deadline_ms = uv_now(handle->loop) + timeout_s * UINT64_C(1000);
+    (void)uv_timer_start(&node->drain_timer, check_drained, 0, DRAIN_CHECK_MS);
     coordinator_drain(node->coordinator);
-    log_info("%s: waiting up to %u s for running requests (%u); signal again to stop at once", name,
-             timeout_s, running);
+    log_info("%s: waiting up to %u s for open calls (%u); signal again to stop at once", name,
+             timeout_s, calls);
 }
 
-static void on_coordinator_changed(void *context)
+static void on_readiness_changed(void *context)
 {
     struct node *node = context;
-    if (node->phase == PHASE_STOPPED)
-        return;
     struct error reason;
     bool ready = coordinator_check_ready(node->coordinator, &reason) == STATUS_OK;
     rpc_server_set_serving(node->grpc, ready);
@@ -118,8 +126,6 @@ static void on_coordinator_changed(void *context)
         fprintf(stderr, "ready grpc=%s http=%s\n", rpc_server_address(node->grpc),
                 http_server_address(node->http));
     }
-    if (node->phase == PHASE_DRAINING && coordinator_request_count(node->coordinator) == 0)
-        (void)uv_timer_start(&node->stop_timer, on_stop_timer, 0, 0);
 }
 
 static void serve_once_loaded(struct node *node)
@@ -210,7 +216,7 @@ static enum status node_start(struct node *node, struct error *err)
     struct coordinator_options coordinator_options = {
         .max_queue = options->max_queue,
         .reader_timeout_ms = options->reader_timeout_s * UINT64_C(1000),
-        .changed = on_coordinator_changed,
+        .readiness_changed = on_readiness_changed,
         .context = node,
     };
     uint32_t max_calls = options->worker.max_batch + options->max_queue + SPARE_CALLS;
@@ -235,7 +241,7 @@ enum status node_run(const struct node_options *options, struct error *err)
     if (failure != 0)
         return error_errno(err, -failure, "cannot create the event loop");
     node.loop.data = &node;
-    (void)uv_timer_init(&node.loop, &node.stop_timer);
+    (void)uv_timer_init(&node.loop, &node.drain_timer);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         (void)uv_signal_init(&node.loop, &node.signals[i]); /* The loop already has its pipe. */
         (void)uv_signal_start(&node.signals[i], on_signal, stop_signals[i]);

@@ -16,7 +16,7 @@ static void on_worker_opened(void *owner, const struct worker_facts *facts)
     struct coordinator *coordinator = owner;
     coordinator->model.worker = *facts;
     coordinator->worker_open = true;
-    coordinator->options.changed(coordinator->options.context);
+    coordinator->options.readiness_changed(coordinator->options.context);
 }
 
 static void on_worker_lost(void *owner, const struct error *cause)
@@ -26,7 +26,7 @@ static void on_worker_lost(void *owner, const struct error *cause)
     struct error err;
     error_record(&err, STATUS_UNAVAILABLE, "the worker was lost (%s); retry", cause->message);
     request_fail_all(coordinator, &err);
-    coordinator->options.changed(coordinator->options.context);
+    coordinator->options.readiness_changed(coordinator->options.context);
 }
 
 static void on_worker_load(void *owner, const struct worker_load *load)
@@ -71,7 +71,7 @@ enum status coordinator_serve(struct coordinator *coordinator, const char *name,
 void coordinator_drain(struct coordinator *coordinator)
 {
     coordinator->draining = true;
-    coordinator->options.changed(coordinator->options.context);
+    coordinator->options.readiness_changed(coordinator->options.context);
 }
 
 void coordinator_stop(struct coordinator *coordinator)

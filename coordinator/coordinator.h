@@ -24,8 +24,8 @@ struct request;     /* Opaque. */
 struct coordinator_options {
     uint32_t max_queue;         /* Requests admitted beyond the worker's batch. */
     uint64_t reader_timeout_ms; /* How long output may wait for a reader that takes none. */
-    /* Readiness has changed, or the last request has ended. It may not stop the coordinator. */
-    void (*changed)(void *context);
+    /* It may not stop the coordinator, and is not called once that has stopped. */
+    void (*readiness_changed)(void *context);
     void *context;
 };
 

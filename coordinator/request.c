@@ -36,10 +36,8 @@ static void request_free(struct request *request)
     generation_free(&request->generation);
     record_free(&request->record);
     free(request);
-    if (coordinator->requests.request_count == 0) {
+    if (coordinator->requests.request_count == 0)
         (void)uv_timer_stop(&coordinator->reader_timer);
-        coordinator->options.changed(coordinator->options.context);
-    }
 }
 
 /* The log gets counts and times, never text, and no error message, which might quote some. */

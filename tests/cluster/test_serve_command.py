@@ -149,6 +149,16 @@ def test_signal_lets_running_streams_finish(shoal, tiny):
         assert "unfinished" not in server.log
 
 
+def test_signal_waits_for_a_finished_answer_to_be_read(shoal):
+    with Server(shoal, TINY, "--drain-timeout", 3600) as server:
+        held = server.hold(max_tokens=200)
+        server.wait_for_log(f"id={held.request_id} outcome=length")
+        server.process.send_signal(signal.SIGTERM)
+        server.wait_for_log("SIGTERM: waiting")
+        assert len(held.finish().token_ids) == 200
+        assert server.wait_for_exit() == 0
+
+
 @pytest.mark.parametrize(("drain_s", "signal_count"), [(3600, 2), (1, 1)])
 def test_second_signal_or_drain_timeout_ends_streams(shoal, drain_s, signal_count):
     with Server(shoal, TINY, "--drain-timeout", drain_s) as server:

@@ -91,7 +91,7 @@ static void setup(void)
     static const struct rpc_route route = {&method, on_session};
     struct rpc_server_options server = {
         .address = "127.0.0.1:0", .routes = &route, .route_count = 1};
-    struct coordinator_options options = {.max_queue = 1, .changed = on_changed};
+    struct coordinator_options options = {.max_queue = 1, .readiness_changed = on_changed};
     struct error err;
     log_set_level(LOG_LEVEL_ERROR);
     rig = (struct rig){.protocol_version = SHOAL__INTERNAL__VERSION__VERSION_PROTOCOL};
