@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "net/loop_signal.h"
 
 struct op_list {
     struct rpc_op *first;
@@ -18,7 +19,7 @@ struct rpc_runtime {
     pthread_t thread;
     pthread_mutex_t lock;
     struct op_list from_thread; /* Under the lock. */
-    uv_async_t thread_signal;
+    struct loop_signal thread_signal;
     struct op_list from_loop;
     uv_idle_t next_turn;
     size_t holds;
@@ -64,13 +65,13 @@ static void *wait_for_completions(void *argument)
         op->ok = event.success != 0;
         append(&runtime->from_thread, op);
         pthread_mutex_unlock(&runtime->lock);
-        uv_async_send(&runtime->thread_signal);
+        loop_signal_send(&runtime->thread_signal);
     }
 }
 
-static void on_thread_signal(uv_async_t *handle)
+static void on_thread_signal(void *context)
 {
-    struct rpc_runtime *runtime = handle->data;
+    struct rpc_runtime *runtime = context;
     pthread_mutex_lock(&runtime->lock);
     struct rpc_op *ops = take_all(&runtime->from_thread);
     pthread_mutex_unlock(&runtime->lock);
@@ -114,23 +115,19 @@ static void log_from_grpc(gpr_log_func_args *line)
               "grpc: %s", line->message);
 }
 
-static void free_runtime(struct rpc_runtime *runtime)
+static void free_runtime(void *context)
 {
+    struct rpc_runtime *runtime = context;
     grpc_completion_queue_destroy(runtime->queue);
     grpc_shutdown_blocking();
     pthread_mutex_destroy(&runtime->lock);
     free(runtime);
 }
 
-static void on_signal_closed(uv_handle_t *handle)
-{
-    free_runtime(handle->data);
-}
-
 static void on_next_turn_closed(uv_handle_t *handle)
 {
     struct rpc_runtime *runtime = handle->data;
-    uv_close((uv_handle_t *)&runtime->thread_signal, on_signal_closed);
+    loop_signal_close(&runtime->thread_signal, free_runtime);
 }
 
 enum status rpc_runtime_create(uv_loop_t *loop, struct rpc_runtime **out, struct error *err)
@@ -138,13 +135,12 @@ enum status rpc_runtime_create(uv_loop_t *loop, struct rpc_runtime **out, struct
     struct rpc_runtime *runtime = calloc(1, sizeof *runtime);
     if (runtime == NULL)
         return error_no_memory(err);
-    int failure = uv_async_init(loop, &runtime->thread_signal, on_thread_signal);
-    if (failure != 0) {
+    if (loop_signal_init(&runtime->thread_signal, loop, on_thread_signal, runtime, err) !=
+        STATUS_OK) {
         free(runtime);
-        return error_errno(err, -failure, "cannot start gRPC");
+        return err->status;
     }
     uv_idle_init(loop, &runtime->next_turn);
-    runtime->thread_signal.data = runtime;
     runtime->next_turn.data = runtime;
     runtime->holds = 1;
     pthread_mutex_init(&runtime->lock, NULL);
@@ -152,7 +148,7 @@ enum status rpc_runtime_create(uv_loop_t *loop, struct rpc_runtime **out, struct
     gpr_set_log_function(log_from_grpc);
     grpc_init();
     runtime->queue = grpc_completion_queue_create_for_next(NULL);
-    failure = pthread_create(&runtime->thread, NULL, wait_for_completions, runtime);
+    int failure = pthread_create(&runtime->thread, NULL, wait_for_completions, runtime);
     if (failure != 0) {
         uv_close((uv_handle_t *)&runtime->next_turn, on_next_turn_closed);
         return error_errno(err, failure, "cannot start gRPC's thread");
@@ -184,7 +180,7 @@ void rpc_runtime_destroy(struct rpc_runtime *runtime)
 
 uv_loop_t *rpc_runtime_loop(const struct rpc_runtime *runtime)
 {
-    return runtime->thread_signal.loop;
+    return runtime->next_turn.loop;
 }
 
 grpc_completion_queue *rpc_runtime_queue(const struct rpc_runtime *runtime)

@@ -7,6 +7,9 @@
 #include <time.h>
 
 #include "base/bytes.h"
+#include "base/clock.h"
+#include "net/loop_signal.h"
+#include "worker/pacer.h"
 
 enum {
     /* How often an idle engine looks at the pack's background checksum. */
@@ -33,7 +36,7 @@ struct runner {
     void *owner;
     pthread_t thread;
     atomic_bool stopping;
-    uv_async_t signal;
+    struct loop_signal signal;
 
     pthread_mutex_t lock;
     pthread_cond_t wake;
@@ -49,6 +52,7 @@ struct runner {
     /* The engine thread's, but for the facts once `loaded` is set. */
     struct loaded_model model;
     struct bytes taken_commands;
+    struct pacer pacer;
 
     /* The loop's. */
     struct bytes taken_outputs;
@@ -90,7 +94,7 @@ static enum status post_refusal(struct runner *runner, uint64_t request_id, stru
         free(output.refusal);
         return error_no_memory(err);
     }
-    uv_async_send(&runner->signal);
+    loop_signal_send(&runner->signal);
     return STATUS_OK;
 }
 
@@ -100,6 +104,9 @@ static enum status apply_commands(struct runner *runner, struct error *err)
     const struct command *commands = (const struct command *)runner->taken_commands.data;
     for (size_t i = 0; i < runner->taken_commands.size / sizeof *commands; i++) {
         const struct command *command = &commands[i];
+        /* A new prompt makes the next step a long one. */
+        if (command->kind == COMMAND_ADD && pacer_release(&runner->pacer, clock_now_ns()))
+            loop_signal_send(&runner->signal);
         if (command->kind == COMMAND_CANCEL)
             engine_cancel(engine, command->request_id);
         else if (command->kind == COMMAND_GRANT)
@@ -128,46 +135,41 @@ static enum status take_commands(struct runner *runner, struct error *err)
     bool lost = runner->command_lost;
     pthread_mutex_unlock(&runner->lock);
     if (was_backlogged)
-        uv_async_send(&runner->signal);
+        loop_signal_send(&runner->signal);
     return lost ? error_no_memory(err) : STATUS_OK;
 }
 
-static bool same_load(const struct engine_stats *a, const struct engine_stats *b)
-{
-    return a->running == b->running && a->waiting == b->waiting &&
-           a->blocks_used == b->blocks_used && a->blocks_cached == b->blocks_cached &&
-           a->preemptions == b->preemptions;
-}
-
-static enum status post_step(struct runner *runner, const struct engine_events *events,
+static enum status post_step(struct runner *runner, const struct paced_step *step,
                              struct error *err)
 {
-    struct engine_stats stats = engine_stats(runner->model.engine);
     bool posted = true;
     pthread_mutex_lock(&runner->lock);
-    bool news = events->count > 0 || !same_load(&stats, &runner->stats);
-    runner->stats = stats;
-    for (uint32_t i = 0; i < events->count && posted; i++) {
-        struct runner_output output = {.event = events->items[i]};
+    runner->stats = step->stats;
+    for (uint32_t i = 0; i < step->events.count && posted; i++) {
+        struct runner_output output = {.event = step->events.items[i]};
         posted = bytes_append(&runner->outputs, &output, sizeof output);
     }
     pthread_mutex_unlock(&runner->lock);
-    if (news)
-        uv_async_send(&runner->signal);
+    if (pacer_step(&runner->pacer, step))
+        loop_signal_send(&runner->signal);
     return posted ? STATUS_OK : error_no_memory(err);
 }
 
 static enum status run_engine(struct runner *runner, struct error *err)
 {
+    struct engine *engine = runner->model.engine;
     while (!atomic_load(&runner->stopping)) {
         TRY(take_commands(runner, err));
         TRY(apply_commands(runner, err));
-        struct engine_events events = {0};
-        if (engine_has_work(runner->model.engine))
-            TRY(engine_step(runner->model.engine, &events, err));
+        struct paced_step step = {.start_ns = clock_now_ns()};
+        if (engine_has_work(engine))
+            TRY(engine_step(engine, &step.events, err));
         /* After the step, so that no token leaves once its weights are known to be damaged. */
         TRY(model_check(runner->model.model, err));
-        TRY(post_step(runner, &events, err));
+        step.end_ns = clock_now_ns();
+        step.stats = engine_stats(engine);
+        step.more_work = engine_has_work(engine);
+        TRY(post_step(runner, &step, err));
     }
     return STATUS_OK;
 }
@@ -178,7 +180,7 @@ static enum status load_and_run(struct runner *runner, struct error *err)
     pthread_mutex_lock(&runner->lock);
     runner->loaded = true;
     pthread_mutex_unlock(&runner->lock);
-    uv_async_send(&runner->signal);
+    loop_signal_send(&runner->signal);
     return run_engine(runner, err);
 }
 
@@ -192,16 +194,16 @@ static void *thread_main(void *argument)
         runner->failed = true;
         runner->failure = err;
         pthread_mutex_unlock(&runner->lock);
-        uv_async_send(&runner->signal);
+        loop_signal_send(&runner->signal);
     }
     loaded_model_close(&runner->model);
     return NULL;
 }
 
 /* A callback may destroy the runner, whose memory lasts until its handle has closed. */
-static void on_signal(uv_async_t *signal)
+static void on_signal(void *context)
 {
-    struct runner *runner = signal->data;
+    struct runner *runner = context;
     pthread_mutex_lock(&runner->lock);
     swap(&runner->outputs, &runner->taken_outputs);
     struct engine_stats stats = runner->stats;
@@ -222,9 +224,9 @@ static void on_signal(uv_async_t *signal)
         runner->callbacks->failed(runner->owner, &runner->failure);
 }
 
-static void free_runner(uv_handle_t *signal)
+static void free_runner(void *context)
 {
-    struct runner *runner = signal->data;
+    struct runner *runner = context;
     clear_commands(&runner->commands);
     clear_commands(&runner->taken_commands);
     clear_outputs(&runner->outputs);
@@ -244,12 +246,10 @@ enum status runner_create(uv_loop_t *loop, const struct worker_options *options,
     struct runner *runner = calloc(1, sizeof *runner);
     if (runner == NULL)
         return error_no_memory(err);
-    int failure = uv_async_init(loop, &runner->signal, on_signal);
-    if (failure != 0) {
+    if (loop_signal_init(&runner->signal, loop, on_signal, runner, err) != STATUS_OK) {
         free(runner);
-        return error_errno(err, -failure, "cannot start the engine");
+        return err->status;
     }
-    runner->signal.data = runner;
     runner->options = options;
     runner->callbacks = callbacks;
     runner->owner = owner;
@@ -260,9 +260,9 @@ enum status runner_create(uv_loop_t *loop, const struct worker_options *options,
     pthread_cond_init(&runner->wake, &monotonic);
     pthread_condattr_destroy(&monotonic);
 
-    failure = pthread_create(&runner->thread, NULL, thread_main, runner);
+    int failure = pthread_create(&runner->thread, NULL, thread_main, runner);
     if (failure != 0) {
-        uv_close((uv_handle_t *)&runner->signal, free_runner);
+        loop_signal_close(&runner->signal, free_runner);
         return error_errno(err, failure, "cannot start the engine's thread");
     }
     *out = runner;
@@ -278,7 +278,7 @@ void runner_destroy(struct runner *runner)
     pthread_mutex_unlock(&runner->lock);
     pthread_cond_signal(&runner->wake);
     pthread_join(runner->thread, NULL);
-    uv_close((uv_handle_t *)&runner->signal, free_runner);
+    loop_signal_close(&runner->signal, free_runner);
 }
 
 static void post_command(struct runner *runner, struct command command)

@@ -1,7 +1,7 @@
 /* runner.h: loads a model and steps its engine on a thread of its own.
  *
  * Functions and callbacks belong to the loop's thread. The two threads share only two mailboxes,
- * so the engine never waits for the network, and a step costs one wake-up of the loop. */
+ * so the engine never waits for the network, and a step costs at most one wake-up of the loop. */
 #pragma once
 
 #include <uv.h>
@@ -23,7 +23,7 @@ struct runner_output {
 /* Each may destroy the runner. */
 struct runner_callbacks {
     void (*loaded)(void *owner, const struct model_facts *facts);
-    /* What one step gave, or several if the loop was late. Also comes with no outputs, when
+    /* What one step gave, or several short ones (see pacer.h). Also comes with no outputs, when
      * commands alone have changed the statistics or the backlog has cleared. */
     void (*stepped)(void *owner, const struct runner_output *outputs, size_t count,
                     const struct engine_stats *stats);
