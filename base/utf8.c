@@ -1,6 +1,8 @@
 /* utf8.c: follows the Unicode Standard's table of well-formed byte sequences. */
 #include "base/utf8.h"
 
+#include <string.h>
+
 enum sequence {
     SEQUENCE_WHOLE,
     SEQUENCE_CUT_SHORT, /* Well formed up to the end of the text. */
@@ -32,11 +34,22 @@ static enum sequence read_sequence(const char *text, size_t size, size_t *used)
     return SEQUENCE_WHOLE;
 }
 
+static bool starts_with_ascii_word(const char *text, size_t size)
+{
+    uint64_t word = 0;
+    if (size < sizeof word)
+        return false;
+    memcpy(&word, text, sizeof word);
+    return (word & 0x8080808080808080U) == 0;
+}
+
 bool utf8_validate(const char *text, size_t size, size_t *bad_offset)
 {
     size_t used = 0;
     for (size_t offset = 0; offset < size; offset += used) {
-        if (read_sequence(text + offset, size - offset, &used) != SEQUENCE_WHOLE) {
+        if (starts_with_ascii_word(text + offset, size - offset)) {
+            used = sizeof(uint64_t);
+        } else if (read_sequence(text + offset, size - offset, &used) != SEQUENCE_WHOLE) {
             if (bad_offset != NULL)
                 *bad_offset = offset;
             return false;

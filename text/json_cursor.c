@@ -132,17 +132,24 @@ enum status json_cursor_uint32(struct json_cursor *cursor, uint32_t *out)
 
 enum status json_cursor_skip(struct json_cursor *cursor)
 {
+    const char *text = cursor->text.data;
+    size_t size = cursor->text.size;
     size_t depth = 0;
-    for (; !at_end(cursor); cursor->offset++) {
-        char c = peek(cursor);
+    for (size_t at = cursor->offset; at < size; at++) {
+        char c = text[at];
+        if (c == ' ')
+            continue; /* Half of an indented file. */
         bool closes = c == '}' || c == ']';
-        if (depth == 0 && (closes || c == ','))
+        if (depth == 0 && (closes || c == ',')) {
+            cursor->offset = at;
             return STATUS_OK;
+        }
         depth = depth + (c == '{' || c == '[') - closes;
         if (c == '"')
-            for (cursor->offset++; !at_end(cursor) && peek(cursor) != '"';)
-                cursor->offset += peek(cursor) == '\\' ? 2 : 1;
+            for (at++; at < size && text[at] != '"'; at++)
+                at += text[at] == '\\';
     }
+    cursor->offset = size;
     return expected(cursor, "the end of the value");
 }
 

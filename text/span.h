@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/utf8.h"
 
 struct span {
     const char *data; /* Never NULL. */
@@ -15,7 +16,7 @@ struct span {
 };
 
 /* The arguments for "%.*s" that quote a span's start in a message. */
-#define SPAN_QUOTED(span) (int)MIN_OF((span).size, 100), (span).data
+#define SPAN_QUOTED(span) (int)utf8_truncate((span).data, (span).size, 100), (span).data
 
 static inline struct span span_of_string(const char *string)
 {

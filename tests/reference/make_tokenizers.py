@@ -81,7 +81,9 @@ def reference_cases(model):
     tokenizer = PreTrainedTokenizerFast.from_pretrained(model)
     for plain, texts in ((False, TEXTS), (True, CONTROL)):
         for text in texts:
-            ids = tokenizer(text, add_special_tokens=not plain, split_special_tokens=plain).input_ids
+            ids = tokenizer(
+                text, add_special_tokens=not plain, split_special_tokens=plain
+            ).input_ids
             decoded = tokenizer.decode(
                 ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
             )

@@ -60,8 +60,27 @@ START_TEST(a_tail_that_nothing_could_complete_is_not_incomplete)
 }
 END_TEST
 
+START_TEST(bad_byte_is_found_at_any_offset_in_ascii)
+{
+    char text[] = "abcdefghijklmnopqrst";
+    text[_i] = '\x80';
+    size_t bad = SIZE_MAX;
+    ck_assert(!utf8_validate(text, strlen(text), &bad));
+    ck_assert_uint_eq(bad, _i);
+}
+END_TEST
+
+START_TEST(truncation_falls_between_characters)
+{
+    static const size_t sizes[] = {0, 1, 1, 1, 4, 4};
+    ck_assert_uint_eq(utf8_truncate("a魚", 4, (size_t)_i), sizes[_i]);
+}
+END_TEST
+
 SUITE(utf8)
 {
+    tcase_add_loop_test(tests, bad_byte_is_found_at_any_offset_in_ascii, 0, 20);
+    tcase_add_loop_test(tests, truncation_falls_between_characters, 0, 6);
     tcase_add_loop_test(tests, ill_formed_text_is_located_and_repaired, 0, COUNT_OF(ill_formed));
     tcase_add_test(tests, every_scalar_value_round_trips_and_its_prefixes_are_incomplete);
     tcase_add_test(tests, a_tail_that_nothing_could_complete_is_not_incomplete);

@@ -147,7 +147,7 @@ static struct bytes expected_text(const struct tokenizer *tokenizer, const uint3
 
 START_TEST(random_streams_equal_a_search_of_the_whole_text)
 {
-    static const char *const pool[] = {"END", "ss", "sxE", "D.", "🐟", "NDND.", FFFD "s", "ExExE"};
+    static const char *const pool[] = {"END", "ss", "sxE", "D.", "🐟", "NDND.", "\uFFFDs", "ExExE"};
     struct tokenizer *tokenizer = load_json(SENTENCEPIECE);
     uint64_t state = 1;
     for (int round = 0; round < 2000; round++) {
