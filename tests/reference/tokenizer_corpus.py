@@ -45,7 +45,8 @@ SPACE = [
     "   three before, two after  ",
     "a\tb\n\nc \n \r\n d\x0b\x0ce",
     "a" + " " * 70 + "b" + "\n" * 40,
-    "no\u00a0break \u0085next \u180e\u180e vowel \u2003em\u2028line\u3000wide \u200bzero \ufeffmark",
+    "no\u00a0break \u0085next \u180e\u180e vowel "
+    "\u2003em\u2028line\u3000wide \u200bzero \ufeffmark",
     " \x1c\x1d \x1e\x1f x",
     "▁ ▁▁word Ġword Ċ",
 ]

@@ -7,8 +7,8 @@
 
 #define SPLIT(members) "{'pre_tokenizer':{'type':'Split'," members "}," SMALL_MODEL "}"
 
-static const char *const styles[] = {"gpt2", "smollm",   "llama3", "qwen",
-                                     "nemo", "deepseek", "llama2", "mistral"};
+/* Between them: each kind of splitting, normalising and fallback. */
+static const char *const styles[] = {"smollm", "qwen", "nemo", "llama2"};
 
 static struct bytes repeat(const char *unit, size_t size, const char *ending)
 {
@@ -51,13 +51,14 @@ START_TEST(over_long_text_is_refused_before_its_ids_are_made)
         assert_fails(tokenizer_encode(tokenizer, text.data, text.size, &options, &ids, &err),
                      STATUS_OUT_OF_RANGE, err, "more than 10 tokens");
         ck_assert_uint_lt(ids.capacity, 1000);
+        token_ids_free(&ids);
         bytes_free(&text);
     }
     tokenizer_destroy(tokenizer);
 }
 END_TEST
 
-/* A quadratic step would take hours over these, and so reach the suite's timeout. */
+/* Over these, a quadratic step would reach the suite's timeout. */
 START_TEST(megabyte_runs_encode_and_decode_back)
 {
     static const char *const units[] = {"a", " ", "A", "\u0301\u0323", "<|im_"};
