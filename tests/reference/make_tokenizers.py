@@ -5,11 +5,12 @@ Run with tests/requirements-full.txt installed: python tests/reference/make_toke
 """
 
 import json
+from collections import Counter
 from pathlib import Path
 
 from tokenizer_cases import make_case, write_cases, write_json
 from tokenizer_corpus import CONTROL, TEXTS, TRAINING
-from tokenizer_styles import STYLES, byte_level, document, metaspace, sequence
+from tokenizer_styles import MARK, STYLES, byte_level, document, metaspace, sequence
 from tokenizers import AddedToken, Tokenizer, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
@@ -36,7 +37,9 @@ def train(name):
         # As SentencePiece does, learn within words, and leave rare characters to the byte tokens.
         trainee = {**style, "normalizer": None, "pre_tokenizer": metaspace("always", splits=True)}
         reserved = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-        options = {"special_tokens": reserved, "limit_alphabet": 150}
+        # The trainer would break ties between equally common characters at random.
+        common = [c for c, _ in Counter("".join(TRAINING).replace(" ", MARK)).most_common(150)]
+        options = {"special_tokens": reserved, "initial_alphabet": common, "limit_alphabet": 150}
     else:
         trainee = style
         options = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
