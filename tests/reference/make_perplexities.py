@@ -8,7 +8,9 @@ import math
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
 
 DATA_DIR = Path(__file__).resolve().parents[1] / "data"
 TEXT = DATA_DIR / "perplexity" / "text.txt"
@@ -20,11 +22,13 @@ HUB_CONTEXTS = {
 TINY_CONTEXTS = {"llama3": 200, "gpt2-bare": 300}
 
 
-def measure(model_name: str, tokenizer, text: str, context: int) -> dict:
+def measure(model_name: str, tokenizer_file: Path, text: str, context: int) -> dict:
     """Scores separate windows, each opened by BOS where the tokenizer adds one."""
     model = AutoModelForCausalLM.from_pretrained(model_name, dtype=torch.float32)
-    ids = tokenizer.encode(text, add_special_tokens=False, verbose=False)
-    opening = tokenizer.encode("")
+    # Not AutoTokenizer, which in transformers 5 drops SmolLM2's splitting of digits.
+    tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    ids = tokenizer.encode(text, add_special_tokens=False).ids
+    opening = tokenizer.encode("").ids
     stride = context - len(opening)
     loss, scored = 0.0, 0
     for start in range(0, len(ids), stride):
@@ -43,10 +47,9 @@ def main() -> None:
     figures = {}
     for name, context in TINY_CONTEXTS.items():
         folder = DATA_DIR / "models" / name
-        tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
-        figures[name] = measure(str(folder), tokenizer, text, context)
+        figures[name] = measure(str(folder), folder / "tokenizer.json", text, context)
     for name, context in HUB_CONTEXTS.items():
-        figures[name] = measure(name, AutoTokenizer.from_pretrained(name), text, context)
+        figures[name] = measure(name, Path(hf_hub_download(name, "tokenizer.json")), text, context)
     TEXT.with_name("reference.json").write_text(json.dumps(figures, indent=2) + "\n")
 
 

@@ -51,11 +51,8 @@ def test_real_model(shoal, hub_model, model_id, options, tolerance):
 
 @pytest.mark.full
 def test_long_window_against_live_transformers(shoal, hub_model, source_dir):
-    from transformers import AutoTokenizer
-
     from tests.reference.make_perplexities import measure
 
     folder, text_file = hub_model(SMOLLM2), source_dir / "LICENSE"
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    expected = measure(str(folder), tokenizer, text_file.read_text(), context=2048)
+    expected = measure(str(folder), folder / "tokenizer.json", text_file.read_text(), 2048)
     check(shoal, folder, text_file, expected, [], 0.001)
