@@ -34,6 +34,7 @@ struct family {
     const char *classes[2]; /* The "architectures" that generate text. */
     const struct tensor_names *names;
     bool head_norms;           /* Query and key heads are normalised. */
+    bool fragile_output;       /* Integer layouts would ruin the output head, so it gets F16. */
     int32_t default_end_token; /* -1 for none. */
     /* Fills a zeroed config, but for its family, end tokens and sampling. */
     enum status (*read)(const json_t *json, struct model_config *config, struct error *err);

@@ -86,6 +86,7 @@ const struct family family_gpt2 = {
     .model_type = "gpt2",
     .classes = {"GPT2LMHeadModel", "GPT2Model"},
     .names = &names,
+    .fragile_output = true, /* A few of its inputs are hundreds of times the rest. */
     .default_end_token = 50256,
     .read = read_gpt2,
 };

@@ -16,7 +16,7 @@ enum {
 
 /* {0} is a valid set of options. */
 struct model_options {
-    bool quantise; /* Give every matrix `layout`; otherwise each keeps its checkpoint's type. */
+    bool quantise; /* Give matrices `layout`; otherwise each keeps its checkpoint's type. */
     enum layout layout;
     const char *cache_dir;      /* NULL for $XDG_CACHE_HOME/shoal or ~/.cache/shoal. */
     uint64_t cache_limit_bytes; /* For all packs together; 0 for a quarter of the file system. */

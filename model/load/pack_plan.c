@@ -25,6 +25,7 @@ struct planner {
     const struct model_config *config;
     const struct family *family;
     const char *prefix;
+    const struct packed_matrix *output;
     bool *used; /* For each of the checkpoint's tensors. */
     struct error *err;
 };
@@ -130,6 +131,9 @@ static enum status add_matrix(struct planner *planner, struct name stem, struct 
     TRY(take(planner, join(stem.text, ".weight"), transposed ? columns : rows.total,
              transposed ? rows.total : columns, &entry.source));
     entry.layout = planner->options->quantise ? planner->options->layout : entry.source->layout;
+    if (matrix == planner->output && planner->family->fragile_output &&
+        layout_is_integer(entry.layout))
+        entry.layout = LAYOUT_F16;
     entry.size_bytes = layout_matrix_bytes(entry.layout, rows.count, columns);
     append(planner->plan, entry);
     return STATUS_OK;
@@ -275,6 +279,7 @@ enum status pack_plan_make(struct pack_plan *plan, const struct checkpoint *chec
         .checkpoint = checkpoint,
         .options = options,
         .config = &model->config,
+        .output = &model->weights.output,
         .err = err,
     };
     TRY(family_find(model->config.family, &planner.family, err));

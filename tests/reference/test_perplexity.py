@@ -13,11 +13,6 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DISTILGPT2 = "distilbert/distilgpt2"
 GPT2 = "openai-community/gpt2"
 Q8 = ["--quant", "q8_0"]
-GPT2_HEAD = pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="a known miss: GPT-2's output head quantises badly (docs/models.md)",
-)
 
 
 def check(shoal, folder, text_file, expected, options, tolerance):
@@ -39,9 +34,9 @@ def test_tiny_model_with_and_without_bos(shoal, name):
         (SMOLLM2, [], 0.001),
         (SMOLLM2, Q8, 0.01),
         (DISTILGPT2, [], 0.001),
-        pytest.param(DISTILGPT2, Q8, 0.01, marks=GPT2_HEAD),
+        (DISTILGPT2, Q8, 0.01),
         pytest.param(GPT2, [], 0.001, marks=pytest.mark.full),
-        pytest.param(GPT2, Q8, 0.01, marks=[pytest.mark.full, GPT2_HEAD]),
+        pytest.param(GPT2, Q8, 0.01, marks=pytest.mark.full),
     ],
     ids=str,
 )

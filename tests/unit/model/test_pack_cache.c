@@ -133,14 +133,26 @@ static void assert_quantised_from(const struct packed_matrix *quantised,
     free(tile);
 }
 
-START_TEST(quant_converts_every_matrix_and_table)
+START_TEST(quant_converts_the_embedding_and_the_head)
 {
-    struct path folder = tiny_model("gpt2");
+    struct path folder = tiny_model("llama");
     struct model *exact = open_model(folder.text, plain);
     struct model *small =
         open_model(folder.text, (struct model_options){.quantise = true, .layout = LAYOUT_Q4});
     assert_quantised_from(&small->weights.output, &exact->weights.output);
     assert_quantised_from(&small->weights.token_embedding, &exact->weights.token_embedding);
+    model_close(exact);
+    model_close(small);
+}
+END_TEST
+
+START_TEST(quant_converts_all_of_gpt2_but_its_head)
+{
+    struct path folder = tiny_model("gpt2");
+    struct model *exact = open_model(folder.text, plain);
+    struct model *small =
+        open_model(folder.text, (struct model_options){.quantise = true, .layout = LAYOUT_Q4});
+    ck_assert_int_eq(small->weights.output.layout, LAYOUT_F16);
     assert_quantised_from(&small->weights.position_embedding, &exact->weights.position_embedding);
     for (int i = 0; i < LAYER_LINEAR_COUNT; i++)
         if (i != LINEAR_GATE)
@@ -324,7 +336,8 @@ SUITE(pack_cache)
     tcase_add_loop_test(tests, matrix_larger_than_the_window_keeps_every_value, 0,
                         COUNT_OF(thread_counts));
     tcase_add_test(tests, matrices_keep_their_type_lie_in_order_and_tie);
-    tcase_add_test(tests, quant_converts_every_matrix_and_table);
+    tcase_add_test(tests, quant_converts_the_embedding_and_the_head);
+    tcase_add_test(tests, quant_converts_all_of_gpt2_but_its_head);
     tcase_add_test(tests, warm_open_needs_no_lock_and_builds_nothing);
     tcase_add_test(tests, default_cache_is_under_xdg_cache_home);
     tcase_add_test(tests, truncated_or_stale_pack_is_rebuilt);
