@@ -109,9 +109,9 @@ END_TEST
 START_TEST(a_small_message_cannot_decode_into_a_huge_one)
 {
     grpc_slice slice = grpc_slice_malloc(RPC_MAX_MESSAGE_BYTES);
+    uint8_t *encoded = GRPC_SLICE_START_PTR(slice);
     for (size_t i = 0; i < RPC_MAX_MESSAGE_BYTES; i++)
-        GRPC_SLICE_START_PTR(slice)
-        [i] = i % 2 == 0 ? 0x0a : 0; /* Field 1, empty, again and again. */
+        encoded[i] = i % 2 == 0 ? 0x0a : 0; /* Field 1, empty, again and again. */
     grpc_byte_buffer *buffer = grpc_raw_byte_buffer_create(&slice, 1);
     struct rpc_arena arena;
     const ProtobufCMessage *message;
