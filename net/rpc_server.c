@@ -2,13 +2,12 @@
 #include "net/rpc_server.h"
 
 #include <assert.h>
+#include <grpc/grpc_posix.h>
 #include <grpc/grpc_security.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/macros.h"
-#include "net/address.h"
+#include "net/listener.h"
 #include "net/rpc_server_call.h"
 #include "net/rpc_services.h"
 
@@ -38,6 +37,7 @@ struct acceptor {
 
 struct rpc_server {
     grpc_server *grpc;
+    struct listener *listener;
     char address[ADDRESS_TEXT_BYTES];
     struct rpc_server_calls calls;
     struct rpc_route_table tables[TABLE_COUNT];
@@ -127,6 +127,7 @@ void rpc_server_destroy(struct rpc_server *server)
         return;
     struct error cause;
     error_record(&cause, STATUS_UNAVAILABLE, "the server is shutting down");
+    listener_destroy(server->listener);
     rpc_health_set(&server->health, false);
     rpc_server_calls_close(&server->calls, &cause);
 
@@ -137,17 +138,6 @@ void rpc_server_destroy(struct rpc_server *server)
                                     &server->shutdown_op);
     uv_timer_start(&server->grace_timer, on_grace_over, RPC_SHUTDOWN_GRACE_MS, 0);
     continue_stopping(server);
-}
-
-/* gRPC stops accepting for good when it runs out of descriptors, and the usual soft limit is a
- * mere 1,024. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
 }
 
 static grpc_server *create_grpc_server(void)
@@ -162,7 +152,6 @@ static grpc_server *create_grpc_server(void)
         /* gRPC would inflate a message whole, to any size, before it looked at the limit. */
         rpc_integer_arg(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET,
                         1 << GRPC_COMPRESS_NONE),
-        rpc_integer_arg(GRPC_ARG_ALLOW_REUSEPORT, 0),
         rpc_integer_arg(GRPC_ARG_ENABLE_CHANNELZ, 0),
         rpc_integer_arg(GRPC_ARG_MAX_CONNECTION_IDLE_MS, IDLE_CONNECTION_MS),
         rpc_integer_arg(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),
@@ -177,24 +166,21 @@ static grpc_server *create_grpc_server(void)
     return server;
 }
 
-/* gRPC does not say why it cannot bind, so a socket of our own tries the address first. */
+static void on_connection(void *context, int socket)
+{
+    struct rpc_server *server = context;
+    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    grpc_server_add_channel_from_fd(server->grpc, socket, credentials);
+    grpc_server_credentials_release(credentials);
+}
+
+/* gRPC's own listener stops accepting for good once it has run out of descriptors. */
 static enum status bind_address(struct rpc_server *server, const char *text, struct error *err)
 {
     struct address address;
     TRY(address_parse(text, &address, err));
-    uint16_t wanted_port = address.port;
-    int probe;
-    TRY(address_listen(&address, &probe, err));
-    close(probe);
-
-    address.port = wanted_port;
-    address_format(&address, server->address);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-    address.port = (uint16_t)grpc_server_add_http2_port(server->grpc, server->address, credentials);
-    grpc_server_credentials_release(credentials);
-    if (address.port == 0)
-        return error_set(err, STATUS_UNAVAILABLE,
-                         "cannot listen on %s: the port may be in use; choose another", text);
+    TRY(listener_create(rpc_runtime_loop(server->calls.runtime), &address, on_connection, server,
+                        &server->listener, err));
     address_format(&address, server->address);
     return STATUS_OK;
 }
@@ -234,7 +220,6 @@ enum status rpc_server_create(struct rpc_runtime *runtime, const struct rpc_serv
         .drained = on_calls_drained,
     };
     set_routes(server, options);
-    raise_descriptor_limit();
     server->grpc = create_grpc_server();
     grpc_server_register_completion_queue(server->grpc, rpc_runtime_queue(runtime), NULL);
     if (rpc_reflection_load(&server->reflection, err) != STATUS_OK ||

@@ -108,11 +108,12 @@ class HeldStream:
 class Server:
     """Leaving the `with` block sends SIGTERM and demands a clean exit, which a leak would spoil."""
 
-    def __init__(self, shoal, model, *flags, env=None, wait=True):
+    def __init__(self, shoal, model, *flags, env=None, wait=True, max_files=None):
         self.shoal = shoal
         defaults = {"SHOAL_THREADS": "1", "SHOAL_KV_MEMORY": "64M"}
+        limit = ["prlimit", f"--nofile={max_files}"] if max_files else []
         self.process = subprocess.Popen(
-            [shoal, "serve", model, "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+            [*limit, shoal, "serve", model, "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
             + [str(flag) for flag in flags],
             stderr=subprocess.PIPE,
             text=True,
