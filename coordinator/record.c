@@ -187,6 +187,7 @@ struct encode_options record_encode_options(const struct served_model *model)
     return (struct encode_options){
         .add_special = true,
         .parse_special = true,
+        .prefix_once = true,
         .max_tokens = model->worker.max_context,
     };
 }

@@ -1,5 +1,7 @@
 /* encode.c: takes a text through a tokenizer: added tokens, the normaliser, normalised added
  * tokens, the pre-tokeniser, then BPE on each word. */
+#include <string.h>
+
 #include "base/utf8.h"
 #include "text/tokenizer_parts.h"
 
@@ -87,6 +89,20 @@ static enum status encode_text(struct encoder *encoder, struct span text, bool a
     return STATUS_OK;
 }
 
+/* The ids from `start` begin with the prefix. */
+static void drop_repeated_prefix(const struct token_ids *prefix, struct token_ids *ids,
+                                 size_t start)
+{
+    size_t count = prefix->count;
+    if (count == 0 || ids->count - start < 2 * count)
+        return;
+    uint32_t *first = ids->data + start;
+    if (memcmp(first, first + count, count * sizeof *first) != 0)
+        return;
+    ids->count -= count;
+    memmove(first, first + count, (ids->count - start) * sizeof *first);
+}
+
 enum status tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t size,
                              const struct encode_options *options, struct token_ids *ids,
                              struct error *err)
@@ -113,6 +129,8 @@ enum status tokenizer_encode(const struct tokenizer *tokenizer, const char *text
     bpe_scratch_free(&encoder.bpe);
     if (status != STATUS_OK)
         ids->count = old_count;
+    else if (options->add_special && options->prefix_once)
+        drop_repeated_prefix(&tokenizer->prefix, ids, old_count);
     if (status == STATUS_OUT_OF_RANGE)
         error_record(err, status, "the text has more than %zu tokens; shorten it",
                      options->max_tokens);

@@ -24,6 +24,7 @@ void tokenizer_destroy(struct tokenizer *tokenizer); /* NULL is fine. */
 struct encode_options {
     bool add_special;   /* Add what the model expects around a text, such as BOS. */
     bool parse_special; /* Text that spells a special token becomes it; otherwise it stays text. */
+    bool prefix_once;   /* With add_special: a text that spells its own BOS gets no second one. */
     size_t max_tokens;  /* 0 for no limit. Work stops soon after the limit is passed. */
 };
 

@@ -56,6 +56,16 @@ def test_token_ids_stand_for_their_text(tiny):
         assert answer(by_text) == answer(tiny.complete(prompt_token_ids=ids, **fields))
 
 
+@pytest.mark.parametrize("text", ["", "hello", "many words " * 250], ids=len)
+def test_prompt_that_spells_its_bos_has_only_that_one(tiny, text):
+    begin = tiny.stub.Detokenize(pb.DetokenizeRequest(token_ids=[TINY_BEGIN_TOKEN])).text
+    ids = tiny.stub.Tokenize(pb.TokenizeRequest(text=text)).token_ids
+    fields = {"max_tokens": 4, "seed": 1, "logits_digest": True}
+    expected = answer(tiny.complete(prompt_token_ids=ids, **fields))
+    assert answer(tiny.complete(prompt=begin + text, **fields)) == expected
+    assert tiny.complete(prompt=begin * 2 + text, **fields).usage.prompt_tokens == len(ids) + 1
+
+
 def test_no_special_keeps_special_tokens_out(tiny):
     def tokenize(**fields):
         return tiny.stub.Tokenize(pb.TokenizeRequest(**fields)).token_ids
