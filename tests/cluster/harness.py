@@ -106,7 +106,8 @@ class HeldStream:
 
 
 class Server:
-    """Leaving the `with` block sends SIGTERM and demands a clean exit, which a leak would spoil."""
+    """Leaving the `with` block sends SIGTERM and demands a clean exit, which a leak would spoil,
+    unless the test has called wait_for_exit()."""
 
     def __init__(self, shoal, model, *flags, env=None, wait=True, max_files=None):
         self.shoal = shoal
@@ -144,7 +145,7 @@ class Server:
         for channel in self.channels:
             channel.close()
         try:
-            if failure is None:
+            if failure is None and self.process.returncode is None:
                 self.process.send_signal(signal.SIGTERM)
                 assert self.wait_for_exit() == 0, self.log
         finally:

@@ -1,20 +1,33 @@
 """Slow readers, cancellation, deadlines and a full queue."""
 
 import random
+import uuid
 
 from grpc import StatusCode
 
 from tests.cluster.harness import (
+    TIMEOUT_S,
     TINY,
     TINY_BLOCK_BYTES,
+    TINY_CONTEXT,
+    HeldStream,
     Server,
     answer,
     failure_of,
     long_request,
     merge,
+    pb,
+    wait_until,
 )
 
 WINDOW_TOKENS = 256
+LONG_PROMPT_BLOCKS = TINY_CONTEXT // 32 - 1
+
+
+def start_long_prompt(server):
+    """A stream whose prompt fills the context, and is in no cache."""
+    fields = {"prompt_token_ids": [7] * (TINY_CONTEXT - 1), "cache_salt": uuid.uuid4().hex}
+    return HeldStream(server.generate(**fields))
 
 
 def test_slow_reader_pauses_only_its_own_request(tiny):
@@ -70,7 +83,54 @@ def test_full_queue_refuses_until_there_is_room(shoal):
         server.wait_until_idle()
 
 
-def test_clients_leave_in_every_state_with_a_tiny_pool(shoal):
+def test_long_prompts_do_not_hold_up_a_short_request(shoal):
+    with Server(shoal, TINY, "--isa", "scalar") as server:
+        long_ones = [start_long_prompt(server) for _ in range(50)]
+        assert len(server.complete(prompt="a", max_tokens=8, ignore_eos=True).token_ids) == 8
+        for stream in reversed(long_ones):
+            stream.call.cancel()
+        server.wait_for_log(
+            f"id={long_ones[-1].request_id} outcome=CANCELLED .* generated_tokens=0 "
+        )
+        server.wait_until_idle()
+
+
+def test_client_leaves_while_queued(shoal):
+    with Server(shoal, TINY, "--max-batch", 1) as server:
+        # Far more work than the test lasts; a held stream would give up its place.
+        request = pb.GenerateRequest(prompt="a", ignore_eos=True)
+        ahead = [server.stub.Complete.future(request, timeout=TIMEOUT_S) for _ in range(200)]
+        wait_until(lambda: server.model().load.waiting_requests > 100)
+        queued = HeldStream(server.generate(prompt_token_ids=[7] * 100))
+        queued.call.cancel()
+        server.wait_for_log(f"id={queued.request_id} outcome=CANCELLED .* generated_tokens=0 ")
+        for call in ahead:
+            call.cancel()
+        server.wait_until_idle()
+        assert server.complete(prompt_token_ids=[7] * 100, max_tokens=1).usage.cached_tokens == 0
+
+
+def test_client_leaves_in_prefill(shoal):
+    with Server(shoal, TINY, "--isa", "scalar") as server:
+
+        def leave_midway():
+            """False if the prompt was done before the cancel came."""
+            before = server.model().load
+            stream = start_long_prompt(server)
+            wait_until(lambda: server.model().load != before)
+            stream.call.cancel()
+            server.wait_for_log(f"id={stream.request_id} ")
+            server.wait_until_idle()
+            after = server.model().load
+            return (
+                after.generated_tokens == before.generated_tokens
+                and 0 < after.kv_blocks_cached - before.kv_blocks_cached < LONG_PROMPT_BLOCKS
+            )
+
+        wait_until(leave_midway)
+
+
+def test_clients_leave_preempted_or_at_random_with_a_tiny_pool(shoal):
     with Server(shoal, TINY, "--kv-memory", 64 * TINY_BLOCK_BYTES, "--max-batch", 2) as server:
         context = server.model().max_context
         whole_pool = {"prompt_token_ids": [7] * (context - 1), "seed": 1, "logits_digest": True}

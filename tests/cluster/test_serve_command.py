@@ -19,6 +19,7 @@ from tests.cluster.harness import (
     failure_of,
     long_request,
     pb,
+    wait_until,
 )
 
 
@@ -133,6 +134,26 @@ def test_signal_works_while_another_process_packs(shoal, tmp_path):
         with Server(shoal, TINY, "--cache-dir", tmp_path, wait=False) as server:
             server.wait_for_log("waiting for another process")
             assert server.get("/readyz")[0] == 503
+
+
+def test_pack_found_damaged_while_serving_ends_the_server_and_is_rebuilt(shoal, tmp_path):
+    def answer_of_a_new_server():
+        with Server(shoal, TINY, "--cache-dir", tmp_path) as server:
+            return answer(server.complete(**long_request(max_tokens=8)))
+
+    def fails_after_the_ready_line():
+        assert answer_of_a_new_server() == expected
+        largest = max((tmp_path / "packs").iterdir(), key=lambda path: path.stat().st_size)
+        with largest.open("r+b") as pack:
+            pack.seek(100)
+            pack.write(b"damage")
+        with Server(shoal, TINY, "--cache-dir", tmp_path, wait=False) as server:
+            assert server.wait_for_exit() == 1 and "damaged" in server.lines[-1]
+        return "ready grpc" in server.log  # On a slow host the checksum may come first.
+
+    expected = answer_of_a_new_server()
+    wait_until(fails_after_the_ready_line)
+    assert answer_of_a_new_server() == expected
 
 
 def test_signal_lets_running_streams_finish(shoal, tiny):
