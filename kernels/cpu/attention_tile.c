@@ -92,6 +92,8 @@ static void add_values(const struct tile *tile, struct range keys, struct range 
     const size_t block = keys.begin / KV_BLOCK_TOKENS;
     const size_t first_query = (size_t)tokens.begin * tile->group->heads;
     const uint16_t *next_keys = tile->stored[TILE_BLOCKS + block];
+    if (next_keys == NULL)
+        next_keys = tile->stored[block];
     for (size_t d = 0; d < head_dim; d += PANEL_COLUMNS)
         tile->kernels->panel_f16(&(struct panel_args){
             .panel =
@@ -102,7 +104,7 @@ static void add_values(const struct tile *tile, struct range keys, struct range 
             .rows = (tokens.end - tokens.begin) * tile->group->heads,
             .out = values + first_query * tile->value_stride + d,
             .out_stride = tile->value_stride,
-            .upcoming = next_keys != NULL ? next_keys + d * KV_BLOCK_TOKENS : NULL,
+            .upcoming = next_keys + d * KV_BLOCK_TOKENS,
         });
 }
 

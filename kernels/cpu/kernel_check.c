@@ -125,7 +125,7 @@ static void try_panel(struct trial *trial, uint32_t index)
     fill(trial, FILL_PLAIN, trial->c, (size_t)rows * MAX_DEPTH);
     trial->kernels->panel_f16(&(struct panel_args){
         trial->b, depth, trial->c, MAX_DEPTH, rows, trial->out, 2 * (size_t)PANEL_COLUMNS,
-        .from_zero = index % 3 == 0, .upcoming = index % 5 == 0 ? NULL : trial->a});
+        .from_zero = index % 3 == 0, .upcoming = trial->a});
 }
 
 static void try_normalize(struct trial *trial, uint32_t index)

@@ -24,9 +24,8 @@ INLINE size_t line_bytes(enum layout layout)
     return layout_block_bytes(layout) / BLOCK_COLUMNS;
 }
 
-INLINE void add_line(enum layout layout, const void *panel, size_t line, size_t column,
-                     size_t width, const float *in, size_t in_stride, size_t rows,
-                     vfloat sums[][BLOCK_VECTORS])
+INLINE void add_line(enum layout layout, const void *panel, size_t line, size_t width,
+                     const float *in, size_t in_stride, size_t rows, vfloat sums[][BLOCK_VECTORS])
 {
     /* Whichever operand has fewer vectors is the one held in registers. */
     vfloat held[MAX_OF((int)GROUP_ROWS, (int)BLOCK_VECTORS)];
@@ -36,28 +35,28 @@ INLINE void add_line(enum layout layout, const void *panel, size_t line, size_t 
             held[r] = vector_of(in[r * in_stride + line]);
         UNROLL
         for (size_t v = 0; v < width; v++) {
-            vfloat weights = load_panel(layout, panel, line, column + v * LANES);
+            vfloat weights = load_panel(layout, panel, line, v * LANES);
             UNROLL
             for (size_t r = 0; r < rows; r++)
-                sums[r][v] = vector_fma(weights, held[r], sums[r][v]);
+                vector_accumulate(&sums[r][v], weights, held[r]);
         }
         return;
     }
     UNROLL
     for (size_t v = 0; v < width; v++)
-        held[v] = load_panel(layout, panel, line, column + v * LANES);
+        held[v] = load_panel(layout, panel, line, v * LANES);
     UNROLL
     for (size_t r = 0; r < rows; r++) {
         vfloat input = vector_of(in[r * in_stride + line]);
         UNROLL
         for (size_t v = 0; v < width; v++)
-            sums[r][v] = vector_fma(held[v], input, sums[r][v]);
+            vector_accumulate(&sums[r][v], held[v], input);
     }
 }
 
 /* `rows` rows by `width` vectors of the product, with the sums in registers. */
 INLINE void multiply_patch(enum layout layout, const struct panel_args *args, size_t first_row,
-                           size_t rows, size_t column, size_t width)
+                           size_t rows, size_t column, size_t width, bool fetch)
 {
     float *out = args->out + first_row * args->out_stride + column;
     vfloat sums[GROUP_ROWS][BLOCK_VECTORS];
@@ -70,21 +69,28 @@ INLINE void multiply_patch(enum layout layout, const struct panel_args *args, si
     }
 
     const float *in = args->in + first_row * args->in_stride;
-    const char *panel = args->panel;
-    const char *upcoming = args->upcoming;
+    const size_t column_bytes = layout == LAYOUT_F16 ? sizeof(uint16_t) : sizeof(float);
+    const char *panel = (const char *)args->panel + column * column_bytes;
     const size_t pair_bytes = 2 * line_bytes(layout);
-    for (size_t pairs = args->depth / 2; pairs > 0; pairs--, in += 2, panel += pair_bytes) {
-        if (upcoming != NULL) {
+    const size_t fetch_bytes = pair_bytes * width / BLOCK_VECTORS; /* This patch's share. */
+    const char *upcoming = fetch ? (const char *)args->upcoming +
+                                       column * args->depth * line_bytes(layout) / PANEL_COLUMNS
+                                 : NULL;
+    for (const char *end = panel + args->depth / 2 * pair_bytes; panel < end; panel += pair_bytes) {
+        if (fetch) {
             UNROLL
-            for (size_t offset = 0; offset < pair_bytes; offset += CACHE_LINE_BYTES)
+            for (size_t offset = 0; offset < fetch_bytes; offset += CACHE_LINE_BYTES)
                 __builtin_prefetch(upcoming + offset);
-            upcoming += pair_bytes;
+            upcoming += fetch_bytes;
         }
-        add_line(layout, panel, 0, column, width, in, args->in_stride, rows, sums);
-        add_line(layout, panel, 1, column, width, in, args->in_stride, rows, sums);
+        add_line(layout, panel, 0, width, in, args->in_stride, rows, sums);
+        /* Hiding the pointers keeps the two lines from competing for registers. */
+        __asm__ volatile("" : "+r"(panel), "+r"(in));
+        add_line(layout, panel, 1, width, in, args->in_stride, rows, sums);
+        in += 2;
     }
     if (args->depth % 2 != 0)
-        add_line(layout, panel, 0, column, width, in, args->in_stride, rows, sums);
+        add_line(layout, panel, 0, width, in, args->in_stride, rows, sums);
 
     UNROLL
     for (size_t r = 0; r < rows; r++) {
@@ -94,51 +100,60 @@ INLINE void multiply_patch(enum layout layout, const struct panel_args *args, si
     }
 }
 
-INLINE void multiply_group(enum layout layout, struct panel_args *args, size_t first_row,
-                           size_t rows)
+/* Widening BF16 takes registers of its own. */
+INLINE size_t sum_registers(enum layout layout)
 {
-    const size_t width = rows * BLOCK_VECTORS <= SUM_REGISTERS ? BLOCK_VECTORS : BLOCK_VECTORS / 2;
-    for (size_t column = 0; column < PANEL_COLUMNS; column += width * LANES) {
-        multiply_patch(layout, args, first_row, rows, column, width);
-        args->upcoming = NULL;
-    }
+    return layout == LAYOUT_BF16 ? SUM_REGISTERS - 2 : SUM_REGISTERS;
 }
 
-INLINE void multiply_panel(enum layout layout, struct panel_args args)
+INLINE void multiply_group(enum layout layout, const struct panel_args *args, size_t first_row,
+                           size_t rows, bool fetch)
 {
+    const size_t width =
+        rows * BLOCK_VECTORS <= sum_registers(layout) ? BLOCK_VECTORS : BLOCK_VECTORS / 2;
+    for (size_t column = 0; column < PANEL_COLUMNS; column += width * LANES)
+        multiply_patch(layout, args, first_row, rows, column, width, fetch);
+}
+
+/* The last group of rows is the one that fetches what is upcoming. */
+INLINE void multiply_panel(enum layout layout, const struct panel_args args, bool fetch)
+{
+    const size_t group_rows = MIN_OF(GROUP_ROWS, 2 * sum_registers(layout) / BLOCK_VECTORS);
     size_t row = 0;
-    for (; row + GROUP_ROWS <= args.rows; row += GROUP_ROWS)
-        multiply_group(layout, &args, row, GROUP_ROWS);
+    for (; row + group_rows < args.rows; row += group_rows)
+        multiply_group(layout, &args, row, group_rows, false);
     UNROLL
-    for (size_t rest = 1; rest < GROUP_ROWS; rest++)
+    for (size_t rest = 1; rest <= group_rows; rest++)
         if (args.rows - row == rest)
-            multiply_group(layout, &args, row, rest);
+            multiply_group(layout, &args, row, rest, fetch);
 }
 
 void KERNEL(panel_f16)(const struct panel_args *args)
 {
-    multiply_panel(LAYOUT_F16, *args);
+    multiply_panel(LAYOUT_F16, *args, true);
 }
 
 INLINE void multiply_block(enum layout layout, const void *block, const float *inputs,
-                           uint32_t tokens, float *sums, const void *upcoming)
+                           uint32_t tokens, float *sums, bool fetch)
 {
-    multiply_panel(layout, (struct panel_args){
-                               .panel = block,
-                               .depth = BLOCK_COLUMNS,
-                               .in = inputs,
-                               .in_stride = BLOCK_COLUMNS,
-                               .rows = tokens,
-                               .out = sums,
-                               .out_stride = TILE_ROWS,
-                               .upcoming = upcoming,
-                           });
+    multiply_panel(layout,
+                   (struct panel_args){
+                       .panel = block,
+                       .depth = BLOCK_COLUMNS,
+                       .in = inputs,
+                       .in_stride = BLOCK_COLUMNS,
+                       .rows = tokens,
+                       .out = sums,
+                       .out_stride = TILE_ROWS,
+                       .upcoming = fetch ? (const char *)block + PREFETCH_BYTES : NULL,
+                   },
+                   fetch);
 }
 
 static __attribute__((noinline)) void multiply_converted(const float *block, const float *inputs,
                                                          uint32_t tokens, float *sums)
 {
-    multiply_block(LAYOUT_F32, block, inputs, tokens, sums, NULL);
+    multiply_block(LAYOUT_F32, block, inputs, tokens, sums, false);
 }
 
 INLINE void convert_block(enum layout layout, const char *block, float *out)
@@ -158,7 +173,7 @@ INLINE void multiply_tile(enum layout layout, const char *block, uint32_t block_
     memset(sums, 0, sizeof(float) * tokens * TILE_ROWS);
     for (uint32_t b = 0; b < block_count; b++) {
         if (tokens <= CONVERT_IN_REGISTERS_TOKENS) {
-            multiply_block(layout, block, inputs, tokens, sums, block + PREFETCH_BYTES);
+            multiply_block(layout, block, inputs, tokens, sums, true);
         } else {
             _Alignas(CACHE_LINE_BYTES) float converted[BLOCK_COLUMNS * TILE_ROWS];
             convert_block(layout, block, converted);

@@ -75,6 +75,16 @@ INLINE __m256i load_packed(const char *block, size_t step, size_t v)
                              step / 2 * BLOCK_VECTORS + v);
 }
 
+/* Two steps' share of a later block. Asking for a whole block at once stalls the loads behind it.
+ */
+INLINE void prefetch_steps(const char *block, size_t step)
+{
+    const size_t bytes = BLOCK_VECTORS * sizeof(__m256i);
+    if (step == 0)
+        prefetch_weights(block, BLOCK_SCALE_BYTES);
+    prefetch_weights(block + BLOCK_SCALE_BYTES + step / 2 * bytes, bytes);
+}
+
 /* The weights that meet the step's four bytes of input. */
 INLINE __m256i unpack_step(enum layout layout, __m256i packed, size_t step)
 {
@@ -132,6 +142,7 @@ INLINE void multiply_single(enum layout layout, const char *block, const char *i
     __m256i dots[1][BLOCK_VECTORS];
     UNROLL
     for (size_t step = 0; step < step_count(layout); step += 2) {
+        prefetch_steps(block, step);
         const __m256i even = input_step(input, step);
         const __m256i odd = input_step(input, step + 1);
         UNROLL
@@ -154,6 +165,7 @@ INLINE void unpack_block(enum layout layout, const char *block, struct unpacked_
 {
     UNROLL
     for (size_t step = 0; step < step_count(layout); step += 2) {
+        prefetch_steps(block, step);
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
             const __m256i packed = pinned(load_packed(block, step, v));
@@ -209,7 +221,6 @@ INLINE void multiply_tile(enum layout layout, const char *block, uint32_t block_
 {
     memset(sums, 0, sizeof(float) * tokens * TILE_ROWS);
     for (uint32_t b = 0; b < block_count; b++) {
-        prefetch_weights(block, layout_block_bytes(layout));
         multiply_block(layout, block, inputs, tokens, sums);
         block += layout_block_bytes(layout);
         inputs += tokens * input_bytes(layout);

@@ -41,6 +41,13 @@ INLINE vfloat vector_fma(vfloat a, vfloat b, vfloat addend)
     return _mm256_fmadd_ps(a, b, addend);
 }
 
+/* *sum = fma(a, b, *sum). With all 16 registers in use, compilers spill unless told the exact
+ * instruction. */
+INLINE void vector_accumulate(vfloat *sum, vfloat a, vfloat b)
+{
+    __asm__ volatile("vfmadd231ps %1, %2, %0" : "+x"(*sum) : "x"(a), "x"(b));
+}
+
 /* In these two, a NaN in x stays. */
 INLINE vfloat vector_at_most(vfloat x, vfloat limit)
 {

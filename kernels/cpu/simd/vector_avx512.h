@@ -46,6 +46,11 @@ INLINE vfloat vector_fma(vfloat a, vfloat b, vfloat addend)
     return _mm512_fmadd_ps(a, b, addend);
 }
 
+INLINE void vector_accumulate(vfloat *sum, vfloat a, vfloat b)
+{
+    *sum = vector_fma(a, b, *sum);
+}
+
 INLINE vfloat vector_at_most(vfloat x, vfloat limit)
 {
     return _mm512_min_ps(limit, x);

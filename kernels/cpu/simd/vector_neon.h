@@ -41,6 +41,11 @@ INLINE vfloat vector_fma(vfloat a, vfloat b, vfloat addend)
     return vfmaq_f32(addend, a, b);
 }
 
+INLINE void vector_accumulate(vfloat *sum, vfloat a, vfloat b)
+{
+    *sum = vector_fma(a, b, *sum);
+}
+
 INLINE vfloat vector_at_most(vfloat x, vfloat limit)
 {
     return vminq_f32(limit, x);
