@@ -256,6 +256,22 @@ START_TEST(the_next_turn_reuses_the_blocks_that_were_generated)
 }
 END_TEST
 
+START_TEST(a_resumed_request_counts_only_its_prompt_as_cached)
+{
+    struct rig *rig = start(.kv_block_count = 8);
+    struct engine_request request = request_of(0, 20, 80);
+    const struct transcript *got = run_one(rig, &request);
+    const uint64_t computed_before = engine_stats(rig->engine).computed_tokens;
+    request.output = got->tokens;
+    request.output_count = 79;
+    request.digest = got->digests[78];
+    run_one(rig, &request);
+    ck_assert_uint_eq(engine_stats(rig->engine).computed_tokens - computed_before, 99 - 96);
+    ck_assert_uint_eq(got->last.cached_tokens, 20);
+    rig_destroy(rig);
+}
+END_TEST
+
 START_TEST(blocks_are_shared_only_within_a_tenant_and_salt)
 {
     struct rig *rig = start(.kv_block_count = 16);
@@ -366,6 +382,7 @@ SUITE(engine)
     tcase_add_test(tests, a_sampled_request_preempted_twice_gets_the_same_tokens_as_alone);
     tcase_add_test(tests, a_request_produces_as_many_tokens_as_it_has_credit);
     tcase_add_test(tests, the_next_turn_reuses_the_blocks_that_were_generated);
+    tcase_add_test(tests, a_resumed_request_counts_only_its_prompt_as_cached);
     tcase_add_test(tests, blocks_are_shared_only_within_a_tenant_and_salt);
     tcase_add_test(tests, logits_that_are_not_finite_fail_that_request_only);
     tcase_add_test(tests, a_device_failure_ends_the_requests_of_that_step_and_publishes_nothing);

@@ -220,6 +220,57 @@ START_TEST(readers_that_trickle_credit_cannot_keep_a_newcomer_out)
 }
 END_TEST
 
+START_TEST(a_short_prompt_does_not_pass_one_of_higher_priority)
+{
+    struct simulation *sim = start(200, 4);
+    add(sim, .own_tokens = 2000, .max_tokens = 1, .priority = 1);
+    struct outcome *urgent = add(sim, .own_tokens = 900, .max_tokens = 1, .priority = 1);
+    struct outcome *brief = add(sim, .own_tokens = 20, .max_tokens = 1);
+    simulation_step(sim);
+    ck_assert_uint_eq(urgent->step_tokens, 256);
+    ck_assert_uint_eq(brief->step_tokens, 0);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(admission_leaves_room_for_running_streams_to_grow)
+{
+    struct simulation *sim = start(2, 4);
+    add(sim, .own_tokens = 20, .max_tokens = 40);
+    struct outcome *second = add(sim, .own_tokens = 20, .max_tokens = 40);
+    simulation_run(sim);
+    ck_assert_uint_eq(second->finish_step, 80);
+    ck_assert_uint_eq(stats_of(sim).preemptions, 0);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(admission_does_not_charge_for_blocks_that_are_shared)
+{
+    struct simulation *sim = start(8, 4);
+    add(sim, .shared_tokens = 200, .max_tokens = 20); /* Seven blocks, of which six are full. */
+    simulation_step(sim);
+    struct outcome *follower = add(sim, .shared_tokens = 200, .max_tokens = 5);
+    simulation_step(sim);
+    ck_assert_uint_eq(follower->generated, 1);
+    simulation_finish(sim);
+}
+END_TEST
+
+START_TEST(nobody_is_preempted_for_a_newcomer_that_still_would_not_fit)
+{
+    struct simulation *sim = start(8, 4);
+    add(sim, .own_tokens = 150, .max_tokens = 30, .priority = 1);
+    struct outcome *low = add(sim, .own_tokens = 10, .max_tokens = 20, .priority = -1);
+    simulation_step(sim);
+    add(sim, .own_tokens = 100, .max_tokens = 5); /* Four blocks, beside the first's six. */
+    simulation_run(sim);
+    ck_assert_uint_eq(low->finish_step, 20);
+    ck_assert_uint_eq(stats_of(sim).preemptions, 0);
+    simulation_finish(sim);
+}
+END_TEST
+
 static struct job random_job(uint32_t context, uint64_t *random)
 {
     const char *salts[] = {NULL, NULL, NULL, "s"};
@@ -294,5 +345,9 @@ SUITE(scheduler)
     tcase_add_loop_test(tests, a_stalled_reader_keeps_its_blocks_until_another_needs_them, 0, 2);
     tcase_add_test(tests, a_growing_stream_takes_from_a_stalled_reader_first);
     tcase_add_test(tests, readers_that_trickle_credit_cannot_keep_a_newcomer_out);
+    tcase_add_test(tests, a_short_prompt_does_not_pass_one_of_higher_priority);
+    tcase_add_test(tests, admission_leaves_room_for_running_streams_to_grow);
+    tcase_add_test(tests, admission_does_not_charge_for_blocks_that_are_shared);
+    tcase_add_test(tests, nobody_is_preempted_for_a_newcomer_that_still_would_not_fit);
     tcase_add_test(tests, invariants_hold_under_random_arrivals_credits_and_cancellations);
 }
