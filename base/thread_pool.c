@@ -1,6 +1,6 @@
 /* thread_pool.c: each thread gets a run of neighbouring tasks, so that it streams through memory
  * in order. A thread that finishes early takes tasks from the far end of the others' runs. A job
- * waits for its tasks and not for threads, so a sleeping or preempted thread delays nothing. */
+ * waits for its tasks and not for threads, so a thread that is slow to wake delays nothing. */
 #include "base/thread_pool.h"
 
 #include <limits.h>
@@ -105,14 +105,16 @@ static bool claim(struct member *member, bool from_front, uint32_t *task)
 /* A job cannot end before its claimed tasks are counted, so run and context are that job's. */
 static void work(struct thread_pool *pool, uint32_t self)
 {
-    unsigned done = 0;
     for (uint32_t i = 0; i < pool->size; i++) {
+        if (i > 0 && atomic_load(&pool->unfinished.value) == 0)
+            return;
         struct member *member = &pool->members[(self + i) % pool->size];
+        unsigned done = 0;
         for (uint32_t task; claim(member, i == 0, &task); done++)
             pool->run(pool->context, task, self);
+        if (done > 0 && atomic_fetch_sub(&pool->unfinished.value, done) == done)
+            wake_sleepers(&pool->unfinished);
     }
-    if (done > 0 && atomic_fetch_sub(&pool->unfinished.value, done) == done)
-        wake_sleepers(&pool->unfinished);
 }
 
 static void *member_main(void *argument)

@@ -20,6 +20,7 @@ VARIATIONS: dict[str, list[dict[str, Any]]] = {
     "streams": [{"unified_kv": True}, {"repack": False}],
 }
 TRIAL_TOKENS = {"prefill": 512, "decode": 32, "depth": 8, "streams": 4}
+SECOND_CHANCES = 3
 
 
 def _search(peer: Peer, shape: Shape, weight_type: str, case: Case) -> dict[Settings, float]:
@@ -27,9 +28,10 @@ def _search(peer: Peer, shape: Shape, weight_type: str, case: Case) -> dict[Sett
     rates: dict[Settings, float] = {}
 
     def attempt(settings: Settings) -> None:
-        count = 3 if case.decodes else 1
+        count = 3 if case.decodes else 2
         try:
-            rates[settings] = max(peer.measure(shape.thin(), weight_type, trial, settings, count))
+            samples = peer.measure(shape.thin(), weight_type, trial, settings, count)
+            rates[settings] = max(rates.get(settings, 0.0), *samples)
         except BenchError as error:
             note(f"leaving out {settings}: {error}")
 
@@ -41,6 +43,9 @@ def _search(peer: Peer, shape: Shape, weight_type: str, case: Case) -> dict[Sett
     for variation in VARIATIONS[case.name]:
         if "repack" not in variation or weight_type in QUANTISED_TYPES:
             attempt(replace(max(rates, key=rates.__getitem__), **variation))
+    # A slow moment on the machine must not cost llama.cpp its best setting.
+    for settings in sorted(rates, key=rates.__getitem__)[-SECOND_CHANCES:]:
+        attempt(settings)
     return rates
 
 

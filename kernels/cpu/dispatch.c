@@ -11,10 +11,18 @@
 static const char *const isa_names[ISA_COUNT] = {"auto", "scalar", "avx2", "avx512", "neon"};
 
 #if defined(__x86_64__)
+static bool has_f16c(void)
+{
+#if defined(__clang__) && __clang_major__ < 19
+    return true; /* It cannot ask, and only a hypervisor's mask could hide F16C beside AVX2. */
+#else
+    return __builtin_cpu_supports("f16c");
+#endif
+}
+
 static const struct cpu_kernels *simd_kernels(enum isa isa)
 {
-    /* Every CPU with AVX2 and FMA also has F16C. */
-    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
     if (isa == ISA_AVX2 && avx2)
         return &cpu_kernels_avx2;
     if (isa == ISA_AVX512 && avx2 && __builtin_cpu_supports("avx512vnni") &&
