@@ -1,5 +1,5 @@
-/* attention_tile.c: scores, softmax weights, then weighted values. While a block's keys are read
- * its values are fetched, and while its values are read the next tile's keys are. */
+/* attention_tile.c: scores, softmax weights, then weighted values. While a tile's keys are read its
+ * values are fetched, and while its values are read the next tile's keys are. */
 #include "kernels/cpu/attention_tile.h"
 
 #include <math.h>
@@ -18,7 +18,7 @@ struct tile {
     const struct query_group *group;
     struct range keys;                          /* That any token sees. */
     struct range token_keys[MAX_GROUP_QUERIES]; /* That each token sees; both ends ascend. */
-    const uint16_t *stored[2 * TILE_BLOCKS];    /* This tile's blocks and the next's, or NULL. */
+    const uint16_t *stored[2 * TILE_BLOCKS];    /* This tile's blocks and the next's. */
     uint32_t value_stride;
     float *scores;
 };
@@ -40,30 +40,42 @@ static void locate(struct tile *tile, uint32_t index)
     struct range all = attention_group_keys(group, tile->op->window);
     tile->keys = (struct range){clamp_to_tile(all.begin, first_position),
                                 clamp_to_tile(all.end, first_position)};
+    /* Past the end the last block stands in, so that there is always something to fetch. */
     for (uint32_t b = 0; b < COUNT_OF(tile->stored); b++) {
-        uint32_t block = index * TILE_BLOCKS + b;
-        tile->stored[b] = block * KV_BLOCK_TOKENS >= all.end
-                              ? NULL
-                              : cpu_kv_keys(&tile->op->kv, group->blocks[block],
-                                            group->first_head / tile->op->group_size);
+        uint32_t block = MIN_OF(index * TILE_BLOCKS + b, (all.end - 1) / KV_BLOCK_TOKENS);
+        tile->stored[b] = cpu_kv_keys(&tile->op->kv, group->blocks[block],
+                                      group->first_head / tile->op->group_size);
     }
+}
+
+/* Runs a panel, while fetching from the same place in each of a tile's blocks. */
+static void run_panel(const struct tile *tile, struct panel_args args,
+                      const uint16_t *const *fetch_blocks, size_t fetch_index)
+{
+    _Static_assert((int)TILE_BLOCKS == (int)FETCH_STREAMS, "a stream for each block");
+    for (size_t b = 0; b < TILE_BLOCKS; b++)
+        args.upcoming[b] = fetch_blocks[b] + fetch_index;
+    tile->kernels->panel_f16(&args);
 }
 
 static void compute_scores(const struct tile *tile, const float *queries)
 {
     const uint32_t head_dim = tile->op->kv.head_dim;
     for (size_t b = tile->keys.begin / KV_BLOCK_TOKENS; b * KV_BLOCK_TOKENS < tile->keys.end; b++)
-        tile->kernels->panel_f16(&(struct panel_args){
-            .panel = tile->stored[b],
-            .depth = head_dim,
-            .in = queries,
-            .in_stride = head_dim,
-            .rows = tile->group->tokens * tile->group->heads,
-            .out = tile->scores + b * KV_BLOCK_TOKENS,
-            .out_stride = TILE_KEYS,
-            .from_zero = true,
-            .upcoming = tile->stored[b] + cpu_kv_value_index(head_dim, 0, 0),
-        });
+        run_panel(tile,
+                  (struct panel_args){
+                      .panel = tile->stored[b],
+                      .depth = head_dim,
+                      .in = queries,
+                      .in_stride = head_dim,
+                      .rows = tile->group->tokens * tile->group->heads,
+                      .out = tile->scores + b * KV_BLOCK_TOKENS,
+                      .out_stride = TILE_KEYS,
+                      .from_zero = true,
+                  },
+                  tile->stored,
+                  cpu_kv_value_index(head_dim, 0, 0) +
+                      b * head_dim * KV_BLOCK_TOKENS / TILE_BLOCKS);
 }
 
 /* Turns one query's scores into weights. Scores of unseen slots are overwritten, never read. */
@@ -91,21 +103,20 @@ static void add_values(const struct tile *tile, struct range keys, struct range 
     const uint32_t head_dim = tile->op->kv.head_dim;
     const size_t block = keys.begin / KV_BLOCK_TOKENS;
     const size_t first_query = (size_t)tokens.begin * tile->group->heads;
-    const uint16_t *next_keys = tile->stored[TILE_BLOCKS + block];
-    if (next_keys == NULL)
-        next_keys = tile->stored[block];
     for (size_t d = 0; d < head_dim; d += PANEL_COLUMNS)
-        tile->kernels->panel_f16(&(struct panel_args){
-            .panel =
-                tile->stored[block] + cpu_kv_value_index(head_dim, d, keys.begin % KV_BLOCK_TOKENS),
-            .depth = keys.end - keys.begin,
-            .in = tile->scores + first_query * TILE_KEYS + keys.begin,
-            .in_stride = TILE_KEYS,
-            .rows = (tokens.end - tokens.begin) * tile->group->heads,
-            .out = values + first_query * tile->value_stride + d,
-            .out_stride = tile->value_stride,
-            .upcoming = next_keys + d * KV_BLOCK_TOKENS,
-        });
+        run_panel(tile,
+                  (struct panel_args){
+                      .panel = tile->stored[block] +
+                               cpu_kv_value_index(head_dim, d, keys.begin % KV_BLOCK_TOKENS),
+                      .depth = keys.end - keys.begin,
+                      .in = tile->scores + first_query * TILE_KEYS + keys.begin,
+                      .in_stride = TILE_KEYS,
+                      .rows = (tokens.end - tokens.begin) * tile->group->heads,
+                      .out = values + first_query * tile->value_stride + d,
+                      .out_stride = tile->value_stride,
+                  },
+                  tile->stored + TILE_BLOCKS,
+                  (block * head_dim + d) * KV_BLOCK_TOKENS / TILE_BLOCKS);
 }
 
 /* Walks the keys in runs that the same tokens see, so that a masked value reaches no sum. */

@@ -121,11 +121,12 @@ static void try_panel(struct trial *trial, uint32_t index)
     const uint32_t rows = 1 + index % 14;
     const uint32_t depth = 1 + random_below(&trial->random, MAX_DEPTH);
     fill(trial, FILL_WIDE, trial->a, (size_t)depth * PANEL_COLUMNS);
-    cpu_kernels_scalar.to_f16(trial->a, depth * PANEL_COLUMNS, (uint16_t *)trial->b);
+    uint16_t *panel = (uint16_t *)trial->b;
+    cpu_kernels_scalar.to_f16(trial->a, depth * PANEL_COLUMNS, panel);
     fill(trial, FILL_PLAIN, trial->c, (size_t)rows * MAX_DEPTH);
     trial->kernels->panel_f16(&(struct panel_args){
-        trial->b, depth, trial->c, MAX_DEPTH, rows, trial->out, 2 * (size_t)PANEL_COLUMNS,
-        .from_zero = index % 3 == 0, .upcoming = trial->a});
+        panel, depth, trial->c, MAX_DEPTH, rows, trial->out, 2 * (size_t)PANEL_COLUMNS,
+        .from_zero = index % 3 == 0, .upcoming = {panel, panel, panel, panel}});
 }
 
 static void try_normalize(struct trial *trial, uint32_t index)

@@ -19,6 +19,7 @@
 enum {
     SUM_LANES = 32,
     PANEL_COLUMNS = 32,
+    FETCH_STREAMS = 4,
     MAX_INPUT_BLOCK_BYTES = BLOCK_COLUMNS * sizeof(float),
 };
 
@@ -66,8 +67,10 @@ struct panel_args {
     uint32_t rows;
     float *out;
     size_t out_stride;
-    bool from_zero;       /* Take out as zeros. */
-    const void *upcoming; /* A panel worth fetching from memory meanwhile. */
+    bool from_zero; /* Take out as zeros. */
+    /* Memory to fetch meanwhile: a quarter of the panel's size from each of four places, since
+     * several streams at once come faster than one. */
+    const uint16_t *upcoming[FETCH_STREAMS];
 };
 
 struct norm_args {

@@ -8,6 +8,12 @@ enum {
     CONVERT_IN_REGISTERS_TOKENS = 12,
 };
 
+enum fetch {
+    FETCH_NOTHING,
+    FETCH_AHEAD,
+    FETCH_UPCOMING
+};
+
 /* Columns [column, column + LANES) of one line of a panel; see layout.h. */
 INLINE vfloat load_panel(enum layout layout, const void *panel, size_t line, size_t column)
 {
@@ -54,9 +60,19 @@ INLINE void add_line(enum layout layout, const void *panel, size_t line, size_t 
     }
 }
 
+/* Called once for each cache line of the panel. */
+INLINE void fetch_line(const struct panel_args *args, enum fetch fetch, size_t line)
+{
+    if (fetch == FETCH_AHEAD)
+        prefetch_weights((const char *)args->panel + line * CACHE_LINE_BYTES, CACHE_LINE_BYTES);
+    if (fetch == FETCH_UPCOMING)
+        __builtin_prefetch(args->upcoming[line % FETCH_STREAMS] +
+                           line / FETCH_STREAMS * PANEL_COLUMNS);
+}
+
 /* `rows` rows by `width` vectors of the product, with the sums in registers. */
 INLINE void multiply_patch(enum layout layout, const struct panel_args *args, size_t first_row,
-                           size_t rows, size_t column, size_t width, bool fetch)
+                           size_t rows, size_t column, size_t width, enum fetch fetch)
 {
     float *out = args->out + first_row * args->out_stride + column;
     vfloat sums[GROUP_ROWS][BLOCK_VECTORS];
@@ -72,17 +88,12 @@ INLINE void multiply_patch(enum layout layout, const struct panel_args *args, si
     const size_t column_bytes = layout == LAYOUT_F16 ? sizeof(uint16_t) : sizeof(float);
     const char *panel = (const char *)args->panel + column * column_bytes;
     const size_t pair_bytes = 2 * line_bytes(layout);
-    const size_t fetch_bytes = pair_bytes * width / BLOCK_VECTORS; /* This patch's share. */
-    const char *upcoming = fetch ? (const char *)args->upcoming +
-                                       column * args->depth * line_bytes(layout) / PANEL_COLUMNS
-                                 : NULL;
+    const size_t fetch_lines = pair_bytes * width / BLOCK_VECTORS / CACHE_LINE_BYTES;
+    size_t line = column / (width * LANES) * (args->depth / 2) * fetch_lines;
     for (const char *end = panel + args->depth / 2 * pair_bytes; panel < end; panel += pair_bytes) {
-        if (fetch) {
-            UNROLL
-            for (size_t offset = 0; offset < fetch_bytes; offset += CACHE_LINE_BYTES)
-                __builtin_prefetch(upcoming + offset);
-            upcoming += fetch_bytes;
-        }
+        UNROLL
+        for (size_t i = 0; i < fetch_lines; i++)
+            fetch_line(args, fetch, line++);
         add_line(layout, panel, 0, width, in, args->in_stride, rows, sums);
         /* Hiding the pointers keeps the two lines from competing for registers. */
         __asm__ volatile("" : "+r"(panel), "+r"(in));
@@ -107,7 +118,7 @@ INLINE size_t sum_registers(enum layout layout)
 }
 
 INLINE void multiply_group(enum layout layout, const struct panel_args *args, size_t first_row,
-                           size_t rows, bool fetch)
+                           size_t rows, enum fetch fetch)
 {
     const size_t width =
         rows * BLOCK_VECTORS <= sum_registers(layout) ? BLOCK_VECTORS : BLOCK_VECTORS / 2;
@@ -116,12 +127,12 @@ INLINE void multiply_group(enum layout layout, const struct panel_args *args, si
 }
 
 /* The last group of rows is the one that fetches what is upcoming. */
-INLINE void multiply_panel(enum layout layout, const struct panel_args args, bool fetch)
+INLINE void multiply_panel(enum layout layout, const struct panel_args args, enum fetch fetch)
 {
     const size_t group_rows = MIN_OF(GROUP_ROWS, 2 * sum_registers(layout) / BLOCK_VECTORS);
     size_t row = 0;
     for (; row + group_rows < args.rows; row += group_rows)
-        multiply_group(layout, &args, row, group_rows, false);
+        multiply_group(layout, &args, row, group_rows, FETCH_NOTHING);
     UNROLL
     for (size_t rest = 1; rest <= group_rows; rest++)
         if (args.rows - row == rest)
@@ -130,11 +141,11 @@ INLINE void multiply_panel(enum layout layout, const struct panel_args args, boo
 
 void KERNEL(panel_f16)(const struct panel_args *args)
 {
-    multiply_panel(LAYOUT_F16, *args, true);
+    multiply_panel(LAYOUT_F16, *args, FETCH_UPCOMING);
 }
 
 INLINE void multiply_block(enum layout layout, const void *block, const float *inputs,
-                           uint32_t tokens, float *sums, bool fetch)
+                           uint32_t tokens, float *sums, enum fetch fetch)
 {
     multiply_panel(layout,
                    (struct panel_args){
@@ -145,7 +156,6 @@ INLINE void multiply_block(enum layout layout, const void *block, const float *i
                        .rows = tokens,
                        .out = sums,
                        .out_stride = TILE_ROWS,
-                       .upcoming = fetch ? (const char *)block + PREFETCH_BYTES : NULL,
                    },
                    fetch);
 }
@@ -153,7 +163,7 @@ INLINE void multiply_block(enum layout layout, const void *block, const float *i
 static __attribute__((noinline)) void multiply_converted(const float *block, const float *inputs,
                                                          uint32_t tokens, float *sums)
 {
-    multiply_block(LAYOUT_F32, block, inputs, tokens, sums, false);
+    multiply_block(LAYOUT_F32, block, inputs, tokens, sums, FETCH_NOTHING);
 }
 
 INLINE void convert_block(enum layout layout, const char *block, float *out)
@@ -173,7 +183,7 @@ INLINE void multiply_tile(enum layout layout, const char *block, uint32_t block_
     memset(sums, 0, sizeof(float) * tokens * TILE_ROWS);
     for (uint32_t b = 0; b < block_count; b++) {
         if (tokens <= CONVERT_IN_REGISTERS_TOKENS) {
-            multiply_block(layout, block, inputs, tokens, sums, true);
+            multiply_block(layout, block, inputs, tokens, sums, FETCH_AHEAD);
         } else {
             _Alignas(CACHE_LINE_BYTES) float converted[BLOCK_COLUMNS * TILE_ROWS];
             convert_block(layout, block, converted);
