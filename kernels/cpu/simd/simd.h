@@ -21,7 +21,6 @@
 enum {
     BLOCK_VECTORS = 32 / LANES,
     CACHE_LINE_BYTES = 64,
-    PREFETCH_BYTES = 2048, /* How far ahead weights are fetched. */
 };
 
 /* The operators + - * / work on vfloat, lane by lane; a cast to vbits keeps the bits. */

@@ -7,7 +7,8 @@ typedef float vfloat __attribute__((vector_size(32)));
 
 enum {
     LANES = 8,
-    SUM_REGISTERS = 12, /* How many running sums fit in registers beside their operands. */
+    PREFETCH_BYTES = 2048, /* How far ahead weights are fetched. */
+    SUM_REGISTERS = 12,    /* How many running sums fit in registers beside their operands. */
     Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block) + BLOCK_COLUMNS, /* 16-bit levels. */
 };
 

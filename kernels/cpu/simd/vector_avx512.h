@@ -7,6 +7,7 @@ typedef float vfloat __attribute__((vector_size(64)));
 
 enum {
     LANES = 16,
+    PREFETCH_BYTES = 4096,
     SUM_REGISTERS = 24,
     Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block)
 };

@@ -7,6 +7,7 @@ typedef float vfloat __attribute__((vector_size(16)));
 
 enum {
     LANES = 4,
+    PREFETCH_BYTES = 2048,
     SUM_REGISTERS = 24,
     Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block)
 };
