@@ -17,7 +17,6 @@
 #include "model/load/cancel.h"
 
 #define SMALL_FILE_BYTES MIB /* Hashed in about the time that a record takes to write. */
-#define HUB_BLOBS "/blobs/"
 
 enum {
     RECORD_VERSION = 1,
@@ -65,18 +64,6 @@ static enum status hash_contents(int fd, const char *path, uint64_t size, const 
     return status;
 }
 
-/* The hub's cache names each large file blobs/SHA256. */
-static bool take_blob_name(const char *real_path, char hex[SHA256_HEX_BYTES])
-{
-    size_t length = strlen(real_path);
-    size_t tail = strlen(HUB_BLOBS) + HEX_DIGITS;
-    if (length < tail || strncmp(real_path + length - tail, HUB_BLOBS, strlen(HUB_BLOBS)) != 0 ||
-        !is_digest(real_path + length - HEX_DIGITS))
-        return false;
-    memcpy(hex, real_path + length - HEX_DIGITS, SHA256_HEX_BYTES);
-    return true;
-}
-
 /* A write within the same tick of the file system's clock would leave the stamp as it is. */
 static bool has_settled(const struct stat *info)
 {
@@ -87,19 +74,13 @@ static bool has_settled(const struct stat *info)
     return llabs(age_ms) > (info->st_ctim.tv_nsec == 0 ? COARSE_CLOCK_TICK_MS : CLOCK_TICK_MS);
 }
 
-enum record_state {
-    RECORD_ABSENT,
-    RECORD_OUTDATED,
-    RECORD_CURRENT
-};
-
-static enum record_state read_record(const char *path, const char *stamp,
-                                     char hex[SHA256_HEX_BYTES])
+/* False if it is absent, damaged or of another stamp. */
+static bool read_record(const char *path, const char *stamp, char hex[SHA256_HEX_BYTES])
 {
     struct bytes record;
     struct error err;
     if (file_read(path, RECORD_BYTES, &record, &err) != STATUS_OK)
-        return RECORD_ABSENT;
+        return false;
     size_t length = strlen(stamp);
     bool current = strncmp(record.data, stamp, length) == 0 && is_digest(record.data + length);
     if (current) {
@@ -107,7 +88,7 @@ static enum record_state read_record(const char *path, const char *stamp,
         utimensat(AT_FDCWD, path, NULL, 0); /* Tells the sweep that it is in use. */
     }
     bytes_free(&record);
-    return current ? RECORD_CURRENT : RECORD_OUTDATED;
+    return current;
 }
 
 static void write_record(const char *path, const char *stamp, const char *hex)
@@ -147,13 +128,12 @@ enum status file_digest(int fd, const char *path, const struct model_options *op
     snprintf(stamp, sizeof stamp, "%d %ju %ju %jd.%09ld %jd.%09ld ", RECORD_VERSION,
              (uintmax_t)size, (uintmax_t)info.st_ino, (intmax_t)info.st_mtim.tv_sec,
              info.st_mtim.tv_nsec, (intmax_t)info.st_ctim.tv_sec, info.st_ctim.tv_nsec);
-    enum record_state state = read_record(record.text, stamp, hex);
-    if (state == RECORD_CURRENT)
+    if (read_record(record.text, stamp, hex))
         return STATUS_OK;
     bool settled = has_settled(&info);
-    /* A blob that has changed since we saw it may have been saved over, through its link. */
-    if (state == RECORD_OUTDATED || !take_blob_name(real.text, hex))
-        TRY(hash_contents(fd, path, size, options->cancel, hex, err));
+    /* Even a hub blob, which is named by its digest: had it been damaged or saved over, its pack
+     * would pass for the sound file's, and outlive the repair. */
+    TRY(hash_contents(fd, path, size, options->cancel, hex, err));
     if (settled)
         write_record(record.text, stamp, hex);
     return STATUS_OK;

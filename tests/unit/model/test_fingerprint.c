@@ -147,14 +147,14 @@ START_TEST(record_spares_hashing_until_the_file_changes)
 }
 END_TEST
 
-START_TEST(blob_name_is_trusted_until_the_blob_changes)
+START_TEST(damaged_blob_does_not_lend_its_pack_to_the_sound_one)
 {
+    write_large_model("sound", 1);
     write_large_model("model", 1);
-    move_into_hub_blob(SOME_DIGEST);
-    await_record(WEIGHTS);
-    ck_assert(same(digest_of(WEIGHTS), (struct hex){SOME_DIGEST}));
+    move_into_hub_blob(true_digest_of(WEIGHTS).text);
     change_last_weight(WEIGHTS);
-    ck_assert(same(digest_of(WEIGHTS), true_digest_of(WEIGHTS)));
+    ck_assert(!same(fingerprint_of("model", plain), fingerprint_of("sound", plain)));
+    ck_assert_uint_eq(find_files("cache/packs/*.pack", NULL), 2);
 }
 END_TEST
 
@@ -164,5 +164,5 @@ SUITE(fingerprint)
     tcase_add_test(tests, fingerprint_follows_contents_and_recipe_alone);
     tcase_add_test(tests, hub_snapshot_and_plain_copy_agree);
     tcase_add_test(tests, record_spares_hashing_until_the_file_changes);
-    tcase_add_test(tests, blob_name_is_trusted_until_the_blob_changes);
+    tcase_add_test(tests, damaged_blob_does_not_lend_its_pack_to_the_sound_one);
 }
