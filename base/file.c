@@ -71,11 +71,24 @@ bool file_is_folder(const char *path)
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+/* A snapshot copied or mounted out of the Hugging Face cache is all such links. */
+static enum status explain_unopened(const char *path, int cause, struct error *err)
+{
+    char target[PATH_MAX];
+    ssize_t length = cause == ENOENT ? readlink(path, target, sizeof target) : -1;
+    if (length < 0)
+        return error_errno(err, cause, "cannot open %s", path);
+    return error_set(err, STATUS_PRECONDITION,
+                     "%s is a link to %.*s, which does not exist; copy the files that links lead "
+                     "to, as cp -L does",
+                     path, (int)length, target);
+}
+
 enum status file_open_regular(const char *path, int *fd, uint64_t *size_bytes, struct error *err)
 {
     int opened = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (opened < 0)
-        return error_errno(err, errno, "cannot open %s", path);
+        return explain_unopened(path, errno, err);
     struct stat info;
     if (fstat(opened, &info) != 0 || !S_ISREG(info.st_mode)) {
         close(opened);

@@ -28,7 +28,7 @@ bool file_is_regular(const char *path);
 bool file_is_folder(const char *path);
 
 /* Opens a regular file to read; anything else is STATUS_INVALID, and a FIFO does not block.
- * The caller closes *fd. */
+ * A link that leads nowhere is STATUS_PRECONDITION, not an absent file. The caller closes *fd. */
 enum status file_open_regular(const char *path, int *fd, uint64_t *size_bytes, struct error *err);
 
 /* Reads a regular file into *out, which is overwritten, is NUL-terminated even if empty, and is the

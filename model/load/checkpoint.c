@@ -88,7 +88,8 @@ static enum status add_folder(struct checkpoint *checkpoint, const char *folder,
 {
     struct path path;
     TRY(path_join(&path, folder, SINGLE_NAME, err));
-    if (access(path.text, F_OK) == 0) {
+    struct stat info;
+    if (lstat(path.text, &info) == 0) {
         TRY(add_file(checkpoint, path.text, err));
         return sort_tensors(checkpoint, err);
     }

@@ -94,6 +94,22 @@ def llama(copy_model):
     return copy_model("llama")
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "config.json",
+        "generation_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "model.safetensors",
+    ],
+)
+def test_link_that_leads_nowhere_is_not_taken_for_an_absent_file(llama, name):
+    (llama.folder / name).unlink(missing_ok=True)
+    (llama.folder / name).symlink_to("../../blobs/0123")
+    llama.assert_refused(f"{name} is a link to ../../blobs/0123, which does not exist")
+
+
 FILE_FAULTS = {
     "empty": (lambda content: b"", "truncated"),
     "cut in the header": (lambda content: content[:100], "ends inside its header"),
