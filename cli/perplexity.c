@@ -54,15 +54,27 @@ static void unify_line_ends(struct bytes *text)
     text->size = kept;
 }
 
+static enum status encode_text(struct evaluation *run, struct bytes *text, struct error *err)
+{
+    /* UTF-16 with no byte order mark is often valid UTF-8, and would get a meaningless score. */
+    const char *nul = memchr(text->data, '\0', text->size);
+    if (nul != NULL)
+        return error_set(
+            err, STATUS_INVALID,
+            "it has a NUL byte at offset %td, so it is not plain text; save it as UTF-8",
+            nul - text->data);
+    unify_line_ends(text);
+    return tokenizer_encode(run->tokenizer, text->data, text->size, &(struct encode_options){0},
+                            &run->text, err);
+}
+
 static enum status read_tokens(struct evaluation *run, const char *file, struct error *err)
 {
     struct bytes text;
     bool piped = strcmp(file, "-") == 0;
     TRY(piped ? read_text_argument(file, TOKENIZER_MAX_TEXT_BYTES, &text, err)
               : unicode_file_read(file, TOKENIZER_MAX_TEXT_BYTES, &text, err));
-    unify_line_ends(&text);
-    enum status status = tokenizer_encode(run->tokenizer, text.data, text.size,
-                                          &(struct encode_options){0}, &run->text, err);
+    enum status status = encode_text(run, &text, err);
     bytes_free(&text);
     if (status != STATUS_OK)
         error_prefix(err, "%s", piped ? "standard input" : file);

@@ -54,6 +54,7 @@ def test_standard_input_threads_and_isa_change_no_bit(shoal, model, perplexity):
         (b"", [], 1, "too short"),
         (b"a", [], 1, "too short"),
         (b"caf\xe9 au lait", [], 1, "UTF-8"),
+        ("plain words".encode("utf-16-le"), [], 1, "NUL byte at offset 1"),
         (b"text", ["--context", "4097"], 1, "limit is 4096"),
         (b"text", ["--context", "1"], 2, "--context"),
         (b"text", ["--quant", "q3"], 2, "q4_0"),
