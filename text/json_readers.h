@@ -23,7 +23,7 @@ enum status json_read_bpe(struct bpe *bpe, const json_t *model, struct json_curs
                           struct json_cursor merges, struct error *err);
 
 /* tokenizer.json's added_tokens, then the tokens of tokenizer_config.json, which may be NULL. Call
- * them after json_read_bpe(). */
+ * them after json_read_bpe() and json_read_stages(). */
 enum status json_read_added_tokens(struct tokenizer *tokenizer, const json_t *root,
                                    struct error *err);
 enum status json_read_config_tokens(struct tokenizer *tokenizer, const json_t *config,

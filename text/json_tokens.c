@@ -1,6 +1,7 @@
 /* json_tokens.c: reads the added tokens of tokenizer.json and tokenizer_config.json. */
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "text/json_readers.h"
 
 /* A token is a string, or an object with "content" and flags. */
@@ -76,6 +77,17 @@ static enum status read_extra_roles(struct tokenizer *tokenizer, json_t *tokens,
     return STATUS_OK;
 }
 
+/* Transformers 4 obeyed the key, so such a model was probably trained with the token. */
+static void warn_of_ignored_bos(const struct tokenizer *tokenizer, const json_t *config)
+{
+    struct span bos = spelling_of(json_member(config, "bos_token"));
+    if (json_is_true(json_member(config, "add_bos_token")) && bos.size > 0 &&
+        tokenizer->prefix.count == 0)
+        log_warn("tokenizer_config.json has \"add_bos_token\", but tokenizer.json adds no BOS and "
+                 "decides, as in transformers 5; if the model needs it, start prompts with %.*s",
+                 SPAN_QUOTED(bos));
+}
+
 enum status json_read_config_tokens(struct tokenizer *tokenizer, const json_t *config,
                                     struct error *err)
 {
@@ -93,6 +105,7 @@ enum status json_read_config_tokens(struct tokenizer *tokenizer, const json_t *c
         if (read_extra_roles(tokenizer, json_member(config, extras[i]), err) != STATUS_OK)
             return error_prefix(err, "%s", extras[i]);
 
+    warn_of_ignored_bos(tokenizer, config);
     struct span eos = spelling_of(json_member(config, "eos_token"));
     tokenizer->eos_id = eos.size > 0 ? tokenizer_find(tokenizer, eos) : TOKEN_NONE;
     return STATUS_OK;

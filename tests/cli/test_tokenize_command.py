@@ -1,6 +1,7 @@
 """`shoal tokenize`: its output, its options and its errors."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -28,6 +29,20 @@ def test_prints_the_reference_ids_with_and_without_special_tokens(tokenize, mode
         result = tokenize(model, case["text"], *(["--no-special"] if case.get("plain") else []))
         assert (result.returncode, result.stderr) == (0, b"")
         assert result.stdout.decode() == " ".join(map(str, case["ids"])) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted", "warns"),
+    [("qwen", True, True), ("qwen", False, False), ("llama3", True, False)],
+)
+def test_warns_of_a_bos_that_only_the_config_wants(tokenize, model, tmp_path, name, wanted, warns):
+    shutil.copy(model.parent / name / "tokenizer.json", tmp_path)
+    without_config = tokenize(tmp_path, "text")
+    config = {"add_bos_token": wanted, "bos_token": "<|endoftext|>"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    result = tokenize(tmp_path, "text")
+    assert (result.returncode, result.stdout) == (0, without_config.stdout)
+    assert (b"start prompts with <|endoftext|>" in result.stderr) == warns
 
 
 def test_standard_input_reads_as_an_argument_does(tokenize, model):
