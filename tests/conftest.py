@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -52,6 +53,21 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"{folder} is absent; SHOAL_TEST_DATA names another place")
     return folder
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """small_disk(folder, size) starts a command line; its program sees a tmpfs at that folder."""
+
+    def prefix(folder, size):
+        folder.mkdir(parents=True, exist_ok=True)
+        mount = f'mount -t tmpfs -o size={size} none "$0" && exec "$@"'
+        return ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, folder]
+
+    probe = [*prefix(tmp_path, "4k"), "true"]
+    if not shutil.which("unshare") or subprocess.run(probe).returncode != 0:
+        pytest.skip("this host allows no private mount, which a small disk needs")
+    return prefix
 
 
 @pytest.fixture(scope="session")

@@ -303,12 +303,7 @@ def test_cache_limit_removes_older_packs(llama):
     assert sum(pack.stat().st_size for pack in llama.packs()) <= 200 * 1024
 
 
-def test_full_disk(llama):
-    llama.cache.mkdir()
-    mount = 'mount -t tmpfs -o size=128k none "$0" && exec "$@"'
-    on_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, llama.cache]
-    if not shutil.which("unshare") or subprocess.run([*on_small_disk, "true"]).returncode != 0:
-        pytest.skip("this host allows no private mount, which a small disk needs")
-    llama.command = on_small_disk + llama.command
+def test_full_disk(llama, small_disk):
+    llama.command = small_disk(llama.cache, "128k") + llama.command
     llama.assert_refused("No space left on device; the packed weights need")
     assert llama.score("--quant", "q4_0") > 1

@@ -399,6 +399,28 @@ def test_full_disk_is_named_and_loses_nothing(hub, client):
     assert hub.downloads(WEIGHTS)[-1].headers["Range"] == "bytes=100000-"
 
 
+@pytest.mark.parametrize(
+    ("announced_size", "cause"), [(300_000, "needs 293.0 KiB"), (None, "No space left on device")]
+)
+def test_disk_that_really_fills_is_named_and_the_next_run_finishes(
+    hub, client, small_disk, announced_size, cause
+):
+    hub.mirror = True
+    hub.fail("HEAD", WEIGHTS, headers={"Content-Length": announced_size})
+    script = '! "$0" pull $1 && mount -o remount,size=1m none "$2" && cat "$("$0" pull $1)/$3"'
+    command = ["sh", "-c", script, client.shoal, REPO, client.cache, WEIGHTS]
+    result = subprocess.run(
+        small_disk(client.cache, "128k") + command,
+        env=client.env | {"PATH": os.environ["PATH"]},
+        capture_output=True,
+        timeout=WAIT_S,
+    )
+    assert result.stdout == FILES[WEIGHTS], result.stderr
+    assert b"out of disk space" in result.stderr
+    assert cause.encode() in result.stderr
+    assert ("Range" in hub.downloads(WEIGHTS)[-1].headers) == (announced_size is None)
+
+
 def test_file_that_cannot_fit_is_refused_before_it_starts(hub, client):
     hub.fail("HEAD", WEIGHTS, headers={"X-Linked-Size": 2**62})
     assert "needs 4.0 EiB" in client.refusal()
