@@ -6,9 +6,11 @@
 #include "base/macros.h"
 #include "net/rpc_codec.h"
 
-/* What gRPC spends on a message beside its bytes, so that empty ones count too. */
 enum {
-    MESSAGE_OVERHEAD_BYTES = 512
+    /* What gRPC spends on a message beside its bytes, so that empty ones count too. */
+    MESSAGE_OVERHEAD_BYTES = 512,
+    /* These pass a spent budget, so that tokens and probes go on. */
+    SMALL_MESSAGE_BYTES = 64 << 10,
 };
 
 static void on_read(struct rpc_op *op);
@@ -29,25 +31,33 @@ void rpc_call_init(struct rpc_call *call, const struct rpc_call_side *side,
     rpc_runtime_hold(runtime);
 }
 
-/* The caller destroys the result. */
-static grpc_byte_buffer *dequeue(struct rpc_call *call)
+/* The caller discards the result. */
+static struct rpc_outgoing *dequeue(struct rpc_call *call)
 {
     struct rpc_outgoing *first = STAILQ_FIRST(&call->queue);
     if (first == NULL)
         return NULL;
     STAILQ_REMOVE_HEAD(&call->queue, link);
-    grpc_byte_buffer *buffer = first->buffer;
     call->queued_bytes -= first->size;
-    free(first);
-    return buffer;
+    return first;
+}
+
+static void discard(struct rpc_call *call, struct rpc_outgoing *entry)
+{
+    if (entry == NULL)
+        return;
+    if (call->budget != NULL)
+        call->budget->used_bytes -= entry->size;
+    grpc_byte_buffer_destroy(entry->buffer);
+    free(entry);
 }
 
 static void drop_output(struct rpc_call *call)
 {
     call->output_ended = true;
     call->last_op_due = false;
-    for (grpc_byte_buffer *buffer; (buffer = dequeue(call)) != NULL;)
-        grpc_byte_buffer_destroy(buffer);
+    for (struct rpc_outgoing *entry; (entry = dequeue(call)) != NULL;)
+        discard(call, entry);
 }
 
 void rpc_call_release(struct rpc_call *call)
@@ -189,8 +199,8 @@ void rpc_call_write(struct rpc_call *call)
     call->headers_sent = true;
     call->outgoing = dequeue(call);
     if (call->outgoing != NULL)
-        batch[count++] =
-            (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->outgoing};
+        batch[count++] = (grpc_op){.op = GRPC_OP_SEND_MESSAGE,
+                                   .data.send_message.send_message = call->outgoing->buffer};
     if (call->last_op_due && STAILQ_EMPTY(&call->queue)) {
         batch[count++] = call->last_op;
         call->last_op_due = false;
@@ -204,7 +214,7 @@ void rpc_call_write(struct rpc_call *call)
 static void on_written(struct rpc_op *op)
 {
     struct rpc_call *call = CONTAINER_OF(op, struct rpc_call, write_op);
-    grpc_byte_buffer_destroy(call->outgoing);
+    discard(call, call->outgoing);
     call->outgoing = NULL;
     call->writing = false;
     if (!op->ok)
@@ -216,6 +226,17 @@ static void on_written(struct rpc_op *op)
         call->callbacks->writable != NULL)
         call->callbacks->writable(call->owner);
     rpc_call_release(call);
+}
+
+static enum status check_budget(const struct rpc_send_budget *budget, size_t size,
+                                struct error *err)
+{
+    if (budget != NULL && size > SMALL_MESSAGE_BYTES &&
+        budget->used_bytes + size > budget->limit_bytes)
+        return error_set(err, STATUS_EXHAUSTED,
+                         "clients have left %zu MiB of replies unread; retry later",
+                         budget->used_bytes / MIB);
+    return STATUS_OK;
 }
 
 static enum status try_enqueue(struct rpc_call *call, const ProtobufCMessage *message,
@@ -235,7 +256,10 @@ static enum status try_enqueue(struct rpc_call *call, const ProtobufCMessage *me
     entry->size = grpc_byte_buffer_length(buffer) + MESSAGE_OVERHEAD_BYTES;
     call->queued_bytes += entry->size;
     STAILQ_INSERT_TAIL(&call->queue, entry, link);
-    return STATUS_OK;
+    enum status status = check_budget(call->budget, entry->size, err);
+    if (call->budget != NULL)
+        call->budget->used_bytes += entry->size;
+    return status; /* The abort that follows a failure empties the queue. */
 }
 
 void rpc_call_enqueue(struct rpc_call *call, const ProtobufCMessage *message)

@@ -20,6 +20,12 @@ struct rpc_outgoing {
     size_t size;
 };
 
+/* The unsent bytes of calls that share a limit. gRPC's own quota covers only what it receives. */
+struct rpc_send_budget {
+    size_t used_bytes;
+    size_t limit_bytes;
+};
+
 /* It lives while it is open or has an operation in flight. */
 struct rpc_call {
     const struct rpc_call_side *side;
@@ -45,7 +51,8 @@ struct rpc_call {
     struct rpc_op write_op;
     STAILQ_HEAD(, rpc_outgoing) queue;
     size_t queued_bytes;
-    grpc_byte_buffer *outgoing;
+    struct rpc_send_budget *budget; /* NULL on a client. */
+    struct rpc_outgoing *outgoing;  /* In flight. */
     uint32_t header_flags;
     bool headers_sent;
     bool writing;

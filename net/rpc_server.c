@@ -217,6 +217,8 @@ enum status rpc_server_create(struct rpc_runtime *runtime, const struct rpc_serv
                                                                : RPC_DEFAULT_REQUEST_TIMEOUT_MS,
         .flush_timeout_ms = options->flush_timeout_ms != 0 ? options->flush_timeout_ms
                                                            : RPC_DEFAULT_FLUSH_TIMEOUT_MS,
+        .budget.limit_bytes = options->max_unsent_bytes != 0 ? options->max_unsent_bytes
+                                                             : RPC_DEFAULT_MAX_UNSENT_BYTES,
         .drained = on_calls_drained,
     };
     set_routes(server, options);

@@ -9,6 +9,7 @@ enum {
     RPC_DEFAULT_MAX_CALLS = 8192,
     RPC_DEFAULT_REQUEST_TIMEOUT_MS = 60000,
     RPC_DEFAULT_FLUSH_TIMEOUT_MS = 300000,
+    RPC_DEFAULT_MAX_UNSENT_BYTES = 1 << 30,
     RPC_SHUTDOWN_GRACE_MS = 2000,
     RPC_MAX_STANDARD_CALLS = 1024,         /* To health, and as many again to reflection. */
     RPC_MAX_SERVER_BUFFER_BYTES = 1 << 30, /* Past it, gRPC drops calls to free their buffers. */
@@ -34,6 +35,7 @@ struct rpc_server_options {
     uint32_t max_calls;          /* Further calls get RESOURCE_EXHAUSTED. */
     uint32_t request_timeout_ms; /* The wait for a call's first message. */
     uint32_t flush_timeout_ms;   /* The wait for a client to read on, once a call is finished. */
+    uint32_t max_unsent_bytes;   /* Over all calls. Past it, a large message fails its call. */
 };
 
 /* Listens at once. Health says NOT_SERVING until rpc_server_set_serving(). */

@@ -225,6 +225,7 @@ void rpc_server_calls_accept(struct rpc_server_calls *calls, grpc_call *grpc,
         return;
     }
     rpc_call_init(&server->call, &server_side, calls->runtime, grpc, &calls->open);
+    server->call.budget = &calls->budget;
     calls->count++;
     server->calls = calls;
     server->deadline = details->deadline;

@@ -20,6 +20,7 @@ struct rpc_server_calls {
     size_t table_count;
     uint32_t request_timeout_ms;
     uint32_t flush_timeout_ms;
+    struct rpc_send_budget budget;
     struct rpc_call_list open;
     size_t count;                                    /* Finished ones too, until they are freed. */
     void (*drained)(struct rpc_server_calls *calls); /* count has fallen to 0. */

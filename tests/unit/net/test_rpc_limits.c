@@ -175,6 +175,38 @@ START_TEST(a_finished_call_that_is_never_read_gives_up_its_place)
 }
 END_TEST
 
+static struct rpc_call *hold_call(struct end *holder)
+{
+    rig.served.call = NULL;
+    rig_call_text(&rig, holder, &stream_method, "");
+    RUN_UNTIL(&rig, rig.served.call != NULL);
+    return rig.served.call;
+}
+
+/* Each round's replies are all unsent until the loop runs. The second needs the first's room. */
+START_TEST(unsent_replies_share_a_limit_that_spares_small_ones)
+{
+    static char text[MIB];
+    static const size_t sizes[] = {MIB - 1024, MIB / 2, 2048};
+    rig_start(&rig, (struct rpc_server_options){.max_unsent_bytes = MIB});
+    for (int round = 0; round < 2; round++) {
+        struct end holders[COUNT_OF(sizes)];
+        struct rpc_call *calls[COUNT_OF(sizes)];
+        for (size_t i = 0; i < COUNT_OF(sizes); i++)
+            calls[i] = hold_call(&holders[i]);
+        for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+            text_message reply = text_of(text, sizes[i]);
+            rpc_call_reply(calls[i], &reply.base);
+        }
+        rig_expect_close(&rig, &holders[0], STATUS_OK, "");
+        rig_expect_close(&rig, &holders[1], STATUS_EXHAUSTED, "replies unread; retry later");
+        rig_expect_close(&rig, &holders[2], STATUS_OK, "");
+        RUN_UNTIL(&rig, rpc_server_call_count(rig.server) == 0);
+    }
+    rig_stop(&rig);
+}
+END_TEST
+
 START_TEST(a_port_in_use_is_named)
 {
     rig_start(&rig, (struct rpc_server_options){0});
@@ -258,6 +290,7 @@ SUITE(rpc_limits)
     tcase_add_test(tests, a_small_message_cannot_decode_into_a_huge_one);
     tcase_add_test(tests, a_full_server_refuses_calls_but_answers_health);
     tcase_add_test(tests, a_finished_call_that_is_never_read_gives_up_its_place);
+    tcase_add_test(tests, unsent_replies_share_a_limit_that_spares_small_ones);
     tcase_add_test(tests, a_port_in_use_is_named);
     tcase_add_test(tests, a_stopped_server_is_unavailable_until_it_returns);
     tcase_add_test(tests, a_proxy_in_the_environment_is_not_used);
