@@ -165,9 +165,11 @@ enum status record_init(struct request_record *record, const struct request_spec
     TRY(set_stop_strings(record, spec, err));
     TRY(set_stop_ids(record, spec, model, err));
     TRY(set_cache_salt(record, spec->cache_salt, err));
-    if (spec->prompt_id_count > 0)
-        return record_set_prompt(record, model, spec->prompt_ids, spec->prompt_id_count, err);
-    return STATUS_OK;
+    if (spec->prompt_id_count == 0)
+        return STATUS_OK;
+    TRY(check_token_ids("prompt_token_ids", spec->prompt_ids, spec->prompt_id_count,
+                        model->worker.vocab_size, err));
+    return record_set_prompt(record, model, spec->prompt_ids, spec->prompt_id_count, err);
 }
 
 void record_free(struct request_record *record)
@@ -218,7 +220,13 @@ enum status record_set_prompt(struct request_record *record, const struct served
                          "the prompt is empty once tokenized; give text that the model can read");
     if (count >= context)
         return prompt_too_long("", count, context, err);
-    TRY(check_token_ids("prompt_token_ids", ids, count, model->worker.vocab_size, err));
+    /* A tokenizer may have added tokens that the model was never given rows for. */
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] >= model->worker.vocab_size)
+            return error_set(err, STATUS_INVALID,
+                             "the prompt spells token %u, which the tokenizer has but the model "
+                             "does not; leave it out",
+                             ids[i]);
     if (!token_ids_append(&record->prompt, ids, count))
         return error_no_memory(err);
     record->max_tokens = MIN_OF(record->max_tokens, context - (uint32_t)count);

@@ -54,6 +54,15 @@ START_TEST(unset_parameters_take_the_models_defaults)
 }
 END_TEST
 
+START_TEST(text_with_a_token_that_the_model_lacks_blames_the_text)
+{
+    assert_ok(init((struct request_spec){.prompt = {"a", 1}}), err);
+    const uint32_t ids[] = {1, FIXTURE_VOCAB_SIZE};
+    assert_fails(record_set_prompt(&record, &fixture.model, ids, COUNT_OF(ids), &err),
+                 STATUS_INVALID, err, "the prompt spells token 265");
+}
+END_TEST
+
 START_TEST(zero_differs_from_unset)
 {
     struct request_spec spec = {
@@ -141,6 +150,7 @@ SUITE(record)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, unset_parameters_take_the_models_defaults);
+    tcase_add_test(tests, text_with_a_token_that_the_model_lacks_blames_the_text);
     tcase_add_test(tests, zero_differs_from_unset);
     tcase_add_test(tests, max_tokens_shrinks_to_the_room_in_the_context);
     tcase_add_test(tests, ignore_eos_drops_only_the_models_end_tokens);
