@@ -9,8 +9,9 @@
 #include "cli/generate_call.h"
 #include "cli/generate_output.h"
 #include "cli/streams.h"
-#include "coordinator/wire.h"
+#include "engine/sampler.h"
 #include "net/rpc.h"
+#include "proto/wire.h"
 
 enum {
     MAX_TIMEOUT_S = 24 * 60 * 60

@@ -9,6 +9,7 @@
 #include "base/utf8.h"
 #include "coordinator/wire.h"
 #include "net/rpc_client.h"
+#include "net/worker_session.h"
 #include "proto/shoal/internal/worker.pb-c.h"
 
 enum {
@@ -25,13 +26,6 @@ struct worker_link {
     uv_timer_t retry_timer;
     const struct worker_link_callbacks *callbacks;
     void *owner;
-};
-
-static const struct rpc_method session_method = {
-    .path = "/shoal.internal.Worker/Session",
-    .request = &shoal__internal__coordinator_message__descriptor,
-    .response = &shoal__internal__worker_message__descriptor,
-    .client_streams = true,
 };
 
 static void open_session(uv_timer_t *timer);
@@ -178,7 +172,7 @@ static void open_session(uv_timer_t *timer)
     };
     struct worker_link *link = CONTAINER_OF(timer, struct worker_link, retry_timer);
     struct rpc_call_options options = {
-        .method = &session_method,
+        .method = &worker_session_method,
         .callbacks = &callbacks,
         .owner = link,
     };

@@ -194,8 +194,7 @@ void rpc_call_write(struct rpc_call *call)
     grpc_op batch[3];
     size_t count = 0;
     if (!call->headers_sent)
-        batch[count++] =
-            (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA, .flags = call->header_flags};
+        batch[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
     call->headers_sent = true;
     call->outgoing = dequeue(call);
     if (call->outgoing != NULL)

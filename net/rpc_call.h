@@ -53,7 +53,6 @@ struct rpc_call {
     size_t queued_bytes;
     struct rpc_send_budget *budget; /* NULL on a client. */
     struct rpc_outgoing *outgoing;  /* In flight. */
-    uint32_t header_flags;
     bool headers_sent;
     bool writing;
     bool output_ended; /* No more messages are taken. */

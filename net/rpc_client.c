@@ -169,7 +169,6 @@ enum status rpc_call_start(struct rpc_channel *channel, const struct rpc_call_op
     call->owner = options->owner;
     call->incoming_type = options->method->response;
     call->incoming_headers = &client->headers;
-    call->header_flags = options->wait_for_ready ? GRPC_INITIAL_METADATA_WAIT_FOR_READY : 0;
 
     if (options->request != NULL)
         rpc_call_enqueue(call, options->request);

@@ -4,8 +4,6 @@
 #include "net/rpc.h"
 
 enum {
-    /* For peers that must be found dead within seconds. Only a shoal server allows this rate. */
-    RPC_KEEPALIVE_FAST_MS = 1000,
     /* For clients, which would rather wait out a pause than lose their stream. */
     RPC_KEEPALIVE_PATIENT_MS = 60000,
 };
@@ -27,7 +25,6 @@ struct rpc_call_options {
     const struct rpc_callbacks *callbacks; /* Borrowed for the call's life. */
     void *owner;
     uint32_t timeout_ms; /* The deadline; 0 for none. */
-    bool wait_for_ready; /* Wait for an unreachable server, where the default is UNAVAILABLE. */
 };
 
 /* Fails only for want of memory; everything else is reported by `closed`. */

@@ -6,6 +6,7 @@
 #include "net/rpc_services.h"
 #include "proto/descriptor_set.h"
 #include "proto/grpc/reflection/v1/reflection.pb-c.h"
+#include "proto/wire.h"
 
 typedef Grpc__Reflection__V1__ServerReflectionRequest reflection_request;
 typedef Grpc__Reflection__V1__ServerReflectionResponse reflection_response;
@@ -100,7 +101,7 @@ static void send_error(struct stream *stream, reflection_response response, enum
 {
     Grpc__Reflection__V1__ErrorResponse error = GRPC__REFLECTION__V1__ERROR_RESPONSE__INIT;
     error.error_code = (int32_t)status;
-    error.error_message = (ProtobufCBinaryData){strlen(message), (uint8_t *)message};
+    error.error_message = wire_string(message);
     response.message_response_case = ANSWERS(ERROR_RESPONSE);
     response.error_response = &error;
     rpc_call_send(stream->call, &response.base);

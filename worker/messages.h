@@ -1,15 +1,9 @@
 /* messages.h: fields that several of a worker's messages share. */
 #pragma once
 
-#include <string.h>
-
 #include "engine/request.h"
 #include "proto/shoal/internal/worker.pb-c.h"
-
-static inline ProtobufCBinaryData message_text(const char *text)
-{
-    return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
-}
+#include "proto/wire.h"
 
 static inline Shoal__Internal__Load message_load(const struct engine_stats *stats)
 {

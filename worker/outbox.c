@@ -71,7 +71,7 @@ static void write_output(struct entry *entry, struct wire_output *wire)
     output->finish = finishes[event->finish];
     if (event->finish == ENGINE_FINISH_ERROR) {
         output->error_status = event->status;
-        output->error_message = message_text(entry->error_message);
+        output->error_message = wire_string(entry->error_message);
         return;
     }
     output->position = event->position;

@@ -80,9 +80,9 @@ static enum status greet(struct session *session, const Shoal__Internal__Coordin
     const struct model_facts *facts = &session->all->facts;
     Shoal__Internal__WorkerHello hello = SHOAL__INTERNAL__WORKER_HELLO__INIT;
     hello.protocol_version = SHOAL__INTERNAL__VERSION__VERSION_PROTOCOL;
-    hello.worker_id = message_text(session->all->worker_id);
-    hello.fingerprint = message_text(facts->fingerprint);
-    hello.numerics_class = message_text(facts->numerics_class);
+    hello.worker_id = wire_string(session->all->worker_id);
+    hello.fingerprint = wire_string(facts->fingerprint);
+    hello.numerics_class = wire_string(facts->numerics_class);
     hello.max_context = facts->max_context;
     hello.vocab_size = facts->vocab_size;
     hello.max_batch = facts->max_batch;

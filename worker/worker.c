@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "net/worker_session.h"
 #include "worker/sessions.h"
 
 struct worker {
@@ -75,13 +76,7 @@ static enum status copy_options(struct worker *worker, const struct worker_optio
 static enum status start(struct worker *worker, struct rpc_runtime *runtime,
                          const struct worker_options *options, struct error *err)
 {
-    static const struct rpc_method session_method = {
-        .path = "/shoal.internal.Worker/Session",
-        .request = &shoal__internal__coordinator_message__descriptor,
-        .response = &shoal__internal__worker_message__descriptor,
-        .client_streams = true,
-    };
-    static const struct rpc_route routes[] = {{&session_method, handle_session}};
+    static const struct rpc_route routes[] = {{&worker_session_method, handle_session}};
     static const struct runner_callbacks callbacks = {on_loaded, on_stepped, on_failed};
 
     TRY(copy_options(worker, options, err));

@@ -233,14 +233,14 @@ START_TEST(a_stopped_server_is_unavailable_until_it_returns)
     } while (strstr(client.result.message, "failed to connect") == NULL);
     ck_assert_int_eq(client.result.status, STATUS_UNAVAILABLE);
 
-    text_message request = text_of("", 0);
-    rig_call(&rig, &client,
-             (struct rpc_call_options){
-                 .method = &echo_method, .request = &request.base, .wait_for_ready = true});
     struct error err;
     assert_ok(rpc_server_create(rig.runtime, &(struct rpc_server_options){.address = address},
                                 &rig.server, &err),
               err);
+    do {
+        rig_call_text(&rig, &client, &echo_method, "");
+        RUN_UNTIL(&rig, client.closed);
+    } while (client.result.status == STATUS_UNAVAILABLE);
     rig_expect_close(&rig, &client, STATUS_UNSUPPORTED, "no method"); /* The new one has none. */
     rig_stop(&rig);
 }
