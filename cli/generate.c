@@ -9,7 +9,7 @@
 #include "cli/generate_call.h"
 #include "cli/generate_output.h"
 #include "cli/streams.h"
-#include "engine/sampler.h"
+#include "engine/sampling.h"
 #include "net/rpc.h"
 #include "proto/wire.h"
 
