@@ -161,41 +161,39 @@ INLINE void multiply_single(enum layout layout, const char *block, const char *i
     add_dots(layout, dots, scales, input, 1, sums);
 }
 
-INLINE void unpack_block(enum layout layout, const char *block, struct unpacked_block *out)
-{
-    UNROLL
-    for (size_t step = 0; step < step_count(layout); step += 2) {
-        prefetch_steps(block, step);
-        UNROLL
-        for (size_t v = 0; v < BLOCK_VECTORS; v++) {
-            const __m256i packed = pinned(load_packed(block, step, v));
-            out->steps[step][v] = unpack_step(layout, packed, 0);
-            out->steps[step + 1][v] = unpack_step(layout, packed, 1);
-        }
-    }
-    UNROLL
-    for (size_t v = 0; v < BLOCK_VECTORS; v++)
-        out->scales[v] = weight_scales(block, v);
-    __asm__ volatile("" : : "r"(out) : "memory"); /* From here on they live in memory alone. */
-}
-
-INLINE void multiply_pair(enum layout layout, const struct unpacked_block *unpacked,
-                          const char *inputs, float *sums)
+/* Two tokens. The first pair unpacks the block as it goes, and later pairs read what it left. */
+INLINE void multiply_pair(enum layout layout, const char *block, bool first_pair,
+                          struct unpacked_block *unpacked, const char *inputs, float *sums)
 {
     __m256i dots[GROUP_TOKENS][BLOCK_VECTORS];
     __asm__ volatile("" : "+r"(unpacked)); /* Or loads are hoisted out of the caller's loop. */
     UNROLL
     for (size_t step = 0; step < step_count(layout); step++) {
+        if (first_pair) {
+            if (step % 2 == 0)
+                prefetch_steps(block, step);
+            __asm__ volatile(""
+                             : "+r"(block)); /* Or loads are kept for the next step, and spill. */
+        }
         const __m256i first = pinned(input_step(inputs, step));
         const __m256i second = pinned(input_step(inputs + input_bytes(layout), step));
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
-            __m256i weights = pinned(unpacked->steps[step][v]);
-            __m256i a = pinned(products_of(layout, weights, first));
-            __m256i b = pinned(products_of(layout, weights, second));
+            const __m256i weights =
+                pinned(first_pair ? unpack_step(layout, load_packed(block, step, v), step)
+                                  : unpacked->steps[step][v]);
+            if (first_pair)
+                unpacked->steps[step][v] = weights;
+            const __m256i a = pinned(products_of(layout, weights, first));
+            const __m256i b = pinned(products_of(layout, weights, second));
             dots[0][v] = step == 0 ? a : pinned(add_products(layout, dots[0][v], a));
             dots[1][v] = step == 0 ? b : pinned(add_products(layout, dots[1][v], b));
         }
+    }
+    if (first_pair) {
+        UNROLL
+        for (size_t v = 0; v < BLOCK_VECTORS; v++)
+            unpacked->scales[v] = weight_scales(block, v);
     }
     add_dots(layout, dots, unpacked->scales, inputs, GROUP_TOKENS, sums);
 }
@@ -203,17 +201,16 @@ INLINE void multiply_pair(enum layout layout, const struct unpacked_block *unpac
 INLINE void multiply_block(enum layout layout, const char *block, const char *inputs,
                            uint32_t tokens, float *sums)
 {
-    if (tokens >= GROUP_TOKENS) {
-        struct unpacked_block unpacked;
-        unpack_block(layout, block, &unpacked);
-        for (; tokens >= GROUP_TOKENS; tokens -= GROUP_TOKENS) {
-            multiply_pair(layout, &unpacked, inputs, sums);
-            inputs += GROUP_TOKENS * input_bytes(layout);
-            sums += (size_t)GROUP_TOKENS * TILE_ROWS;
-        }
-    }
-    if (tokens > 0)
-        multiply_single(layout, block, inputs, sums);
+    struct unpacked_block unpacked;
+    if (tokens >= GROUP_TOKENS)
+        multiply_pair(layout, block, true, &unpacked, inputs, sums);
+    for (size_t t = GROUP_TOKENS; t + GROUP_TOKENS <= tokens; t += GROUP_TOKENS)
+        multiply_pair(layout, block, false, &unpacked, inputs + t * input_bytes(layout),
+                      sums + t * TILE_ROWS);
+    const size_t last = tokens - 1;
+    if (tokens % GROUP_TOKENS != 0)
+        multiply_single(layout, block, inputs + last * input_bytes(layout),
+                        sums + last * TILE_ROWS);
 }
 
 INLINE void multiply_tile(enum layout layout, const char *block, uint32_t block_count,

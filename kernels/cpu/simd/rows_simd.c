@@ -2,34 +2,43 @@
 #include "base/macros.h"
 #include "kernels/cpu/simd/simd.h"
 
-INLINE vfloat activate(enum activation activation, vfloat x)
+INLINE void activate(enum activation activation, vfloat *x)
 {
-    if (activation == ACTIVATION_NONE)
-        return x;
-    vfloat exponent = activation == ACTIVATION_SILU
-                          ? -x
-                          : x * vector_fma(x * x, vector_of(GELU_CUBIC), vector_of(GELU_LINEAR));
-    return x / (vector_of(1.0F) + vector_exp(exponent));
+    vfloat exponents[BLOCK_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        exponents[v] =
+            activation == ACTIVATION_SILU
+                ? -x[v]
+                : x[v] * vector_fma(x[v] * x[v], vector_of(GELU_CUBIC), vector_of(GELU_LINEAR));
+    vectors_exp(exponents, BLOCK_VECTORS);
+    UNROLL
+    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        x[v] /= vector_of(1.0F) + exponents[v];
 }
 
-INLINE vfloat biased(const float *sums, const float *bias, size_t column)
+INLINE vfloat biased(const float *sums, const float *bias, size_t v)
 {
-    vfloat value = vector_load(sums + column);
-    return bias != NULL ? value + vector_load(bias + column) : value;
+    vfloat value = vector_load(sums + v * LANES);
+    return bias != NULL ? value + vector_load(bias + v * LANES) : value;
 }
 
 static void finish(const struct finish_args *shared_args)
 {
     const struct finish_args args = *shared_args;
     for (size_t t = 0; t < args.tokens; t++) {
-        float *out = args.out + t * args.out_stride;
+        vfloat values[BLOCK_VECTORS];
         UNROLL
-        for (size_t c = 0; c < TILE_ROWS; c += LANES) {
-            vfloat value =
-                activate(args.activation, biased(args.sums + t * TILE_ROWS, args.bias, c));
+        for (size_t v = 0; v < BLOCK_VECTORS; v++)
+            values[v] = biased(args.sums + t * TILE_ROWS, args.bias, v);
+        if (args.activation != ACTIVATION_NONE)
+            activate(args.activation, values);
+        UNROLL
+        for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+            float *out = args.out + t * args.out_stride + v * LANES;
             if (args.factors != NULL)
-                value *= biased(args.factors + t * TILE_ROWS, args.factor_bias, c);
-            vector_store(out + c, args.accumulate ? vector_load(out + c) + value : value);
+                values[v] *= biased(args.factors + t * TILE_ROWS, args.factor_bias, v);
+            vector_store(out, args.accumulate ? vector_load(out) + values[v] : values[v]);
         }
     }
 }
@@ -109,8 +118,10 @@ static void merge(struct softmax_state *total, float *total_values, struct softm
                   const float *part_values, uint32_t count, float scale)
 {
     float max = MAX_OF(part.max, total->max);
-    vfloat total_factor = vector_exp(vector_of((total->max - max) * scale));
-    vfloat part_factor = vector_exp(vector_of((part.max - max) * scale));
+    vfloat factors[] = {vector_of((total->max - max) * scale), vector_of((part.max - max) * scale)};
+    vectors_exp(factors, COUNT_OF(factors));
+    const vfloat total_factor = factors[0];
+    const vfloat part_factor = factors[1];
     for (size_t i = 0; i < count; i += LANES)
         vector_store(total_values + i, vector_fma(vector_load(part_values + i), part_factor,
                                                   vector_load(total_values + i) * total_factor));
@@ -159,12 +170,15 @@ static uint32_t find(const float *values, uint32_t start, uint32_t count, float 
 
 INLINE void add_exponentials(const float *block, float max, float scale, float *out, vfloat *sums)
 {
+    vfloat weights[BLOCK_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        weights[v] = (vector_load(block + v * LANES) - vector_of(max)) * vector_of(scale);
+    vectors_exp(weights, BLOCK_VECTORS);
     UNROLL
     for (size_t v = 0; v < BLOCK_VECTORS; v++) {
-        vfloat weight =
-            vector_exp((vector_load(block + v * LANES) - vector_of(max)) * vector_of(scale));
-        sums[v] += weight;
-        vector_store(out + v * LANES, weight);
+        sums[v] += weights[v];
+        vector_store(out + v * LANES, weights[v]);
     }
 }
 

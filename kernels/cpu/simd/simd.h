@@ -52,20 +52,31 @@ INLINE float fold_lanes(vfloat *lanes)
     return vector_fold_sum(lanes[0]);
 }
 
-/* As exact_expf(). */
-INLINE vfloat vector_exp(vfloat x)
+/* As exact_expf(), in place, on up to BLOCK_VECTORS vectors. They take each step together, because
+ * one vector's long chain of steps would leave the CPU idle. */
+INLINE void vectors_exp(vfloat *x, size_t count)
 {
-    x = vector_at_most(x, vector_of(EXP_HIGHEST));
-    vfloat shifted = vector_fma(x, vector_of(EXP_LOG2_E), vector_of(ROUNDING_SHIFT));
-    vfloat power = shifted - vector_of(ROUNDING_SHIFT);
-    vfloat rest = vector_fma(power, vector_of(-EXP_LN2_HIGH), x);
-    rest = vector_fma(power, vector_of(-EXP_LN2_LOW), rest);
-    vfloat sum = vector_of(exp_terms[0]);
+    vfloat shifted[BLOCK_VECTORS], rest[BLOCK_VECTORS], sum[BLOCK_VECTORS];
     UNROLL
-    for (int i = 1; i < EXP_TERM_COUNT; i++)
-        sum = vector_fma(sum, rest, vector_of(exp_terms[i]));
-    vbits scale = ((vbits)shifted << 23) + float_bits(1.0F);
-    return (vfloat)((vbits)(sum * (vfloat)scale) & ~(vbits)(x < vector_of(EXP_LOWEST)));
+    for (size_t v = 0; v < count; v++) {
+        const vfloat bounded = vector_at_most(x[v], vector_of(EXP_HIGHEST));
+        shifted[v] = vector_fma(bounded, vector_of(EXP_LOG2_E), vector_of(ROUNDING_SHIFT));
+        const vfloat power = shifted[v] - vector_of(ROUNDING_SHIFT);
+        rest[v] = vector_fma(power, vector_of(-EXP_LN2_LOW),
+                             vector_fma(power, vector_of(-EXP_LN2_HIGH), bounded));
+        sum[v] = vector_of(exp_terms[0]);
+    }
+    UNROLL
+    for (int i = 1; i < EXP_TERM_COUNT; i++) {
+        UNROLL
+        for (size_t v = 0; v < count; v++)
+            sum[v] = vector_fma(sum[v], rest[v], vector_of(exp_terms[i]));
+    }
+    UNROLL
+    for (size_t v = 0; v < count; v++) {
+        const vbits scale = ((vbits)shifted[v] << 23) + float_bits(1.0F);
+        x[v] = (vfloat)((vbits)(sum[v] * (vfloat)scale) & ~(vbits)(x[v] < vector_of(EXP_LOWEST)));
+    }
 }
 
 /* Quantises one block into levels that are still floats; see input_block.h. */
