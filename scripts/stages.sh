@@ -111,7 +111,8 @@ run_unit_tests() {
 }
 
 stage_unit() { run_unit_tests build; }
-stage_unit_sanitizers() { run_unit_tests build-sanitizers; }
+# --full's extra seeds run in the release build alone: sanitizers make them too slow.
+stage_unit_sanitizers() { (unset SHOAL_TEST_FULL && run_unit_tests build-sanitizers); }
 
 stage_pytest() {
     SHOAL_BINARY=build/shoal pytest -q --durations=5
