@@ -2,16 +2,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "base/pages.h"
 #include "base/thread_pool.h"
 #include "kernels/isa.h"
 #include "probes.h"
 
 #define READ_BYTES GIB
-#define HUGE_PAGE_BYTES (2 * MIB)
+#define ALLOCATED_BYTES (READ_BYTES + 2 * MIB) /* With room for prefetches past the end. */
 
 enum {
     SAMPLES = 9,
@@ -119,11 +119,9 @@ static enum status measure(struct machine *machine, struct error *err)
 {
     const uint32_t threads = thread_pool_size(machine->pool);
     machine->share_bytes = READ_BYTES / threads / LINE_BYTES * LINE_BYTES;
-    /* The extra page is room for prefetch addresses past the end. */
-    machine->memory = aligned_alloc(HUGE_PAGE_BYTES, READ_BYTES + HUGE_PAGE_BYTES);
+    machine->memory = pages_allocate(ALLOCATED_BYTES);
     if (machine->memory == NULL)
         return error_set(err, STATUS_EXHAUSTED, "cannot allocate 1 GiB to read");
-    madvise(machine->memory, READ_BYTES, MADV_HUGEPAGE);
     thread_pool_run(machine->pool, threads, fill_task, machine);
     choose_pattern(machine);
 
@@ -134,7 +132,7 @@ static enum status measure(struct machine *machine, struct error *err)
     print_peak("fp32_operations_per_s", machine, machine->probes->fp32);
     print_peak("int8_operations_per_s", machine, machine->probes->int8);
     printf("}\n");
-    free(machine->memory);
+    pages_free(machine->memory, ALLOCATED_BYTES);
     return STATUS_OK;
 }
 
