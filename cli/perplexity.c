@@ -5,236 +5,257 @@
 
 #include "base/macros.h"
 #include "base/progress.h"
-#include "base/unicode_file.h"
 #include "cli/commands.h"
+#include "cli/perplexity_tally.h"
+#include "cli/perplexity_windows.h"
 #include "cli/shared_options.h"
-#include "cli/streams.h"
-#include "kernels/exact_math.h"
-#include "kernels/logit_math.h"
 #include "model/forward.h"
 #include "model/load/model.h"
 #include "net/hub.h"
-#include "text/tokenizer.h"
 
 enum {
     DEFAULT_CONTEXT = 512,
-    STEP_TOKENS = 128,  /* Each has a row of logits, which a large vocabulary makes long. */
-    MAX_MEAN_LOSS = 700 /* Beyond it, the perplexity is no double. */
+    STEP_TOKENS = 128, /* Each has a row of logits, which a large vocabulary makes long. */
+};
+
+static const char *const scoring_choices[] = {
+    [SCORING_ALL] = "all",
+    [SCORING_LLAMA_CPP] = "llama.cpp",
+    NULL,
 };
 
 struct arguments {
-    const char *model, *file;
+    const char *model, *file, *base;
     uint32_t context; /* 0 until the user or the model decides. */
+    uint32_t max_windows;
+    int scoring;
     bool json;
     struct device_options device;
     struct weight_options weights;
 };
 
-struct evaluation {
+/* The model that is measured, or its base. */
+struct predictor {
+    struct path path;
+    struct model_config config;
     struct tokenizer *tokenizer;
-    struct token_ids text;
-    struct token_ids window; /* The first opening_count stay: what the model expects, as BOS. */
-    size_t opening_count;
     struct model *model;
-    struct backend *backend;
     struct forward *forward;
-    uint32_t *blocks;
-    double loss; /* In nats, summed. */
-    size_t scored_count, window_count;
+    struct forward_result result;
 };
 
-static void unify_line_ends(struct bytes *text)
+struct evaluation {
+    struct predictor measured, base; /* Without --base, that stays zero. */
+    struct corpus corpus;
+    struct windows windows;
+    struct token_ids window;
+    struct backend *backend;
+    uint32_t *blocks;
+    struct tally *tally;
+};
+
+static enum status describe(struct predictor *predictor, const char *model, struct error *err)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < text->size; i++) {
-        char byte = text->data[i];
-        if (byte != '\r' || text->data[i + 1] != '\n')
-            text->data[kept++] = byte == '\r' ? '\n' : byte;
-    }
-    text->size = kept;
+    TRY(hub_resolve(&(struct hub_request){.model = model, .files = HUB_FILES_ALL}, &predictor->path,
+                    err));
+    TRY(model_config_read(predictor->path.text, &predictor->config, err));
+    return tokenizer_load(predictor->path.text, &predictor->tokenizer, err);
 }
 
-static enum status encode_text(struct evaluation *run, struct bytes *text, struct error *err)
+static void release(struct predictor *predictor)
 {
-    /* UTF-16 with no byte order mark is often valid UTF-8, and would get a meaningless score. */
-    const char *nul = memchr(text->data, '\0', text->size);
-    if (nul != NULL)
-        return error_set(
-            err, STATUS_INVALID,
-            "it has a NUL byte at offset %td, so it is not plain text; save it as UTF-8",
-            nul - text->data);
-    unify_line_ends(text);
-    return tokenizer_encode(run->tokenizer, text->data, text->size, &(struct encode_options){0},
-                            &run->text, err);
+    forward_destroy(predictor->forward);
+    model_close(predictor->model);
+    tokenizer_destroy(predictor->tokenizer);
 }
 
-static enum status read_tokens(struct evaluation *run, const char *file, struct error *err)
+static enum status describe_base(struct evaluation *run, const char *model, struct error *err)
 {
-    struct bytes text;
-    bool piped = strcmp(file, "-") == 0;
-    TRY(piped ? read_text_argument(file, TOKENIZER_MAX_TEXT_BYTES, &text, err)
-              : unicode_file_read(file, TOKENIZER_MAX_TEXT_BYTES, &text, err));
-    enum status status = encode_text(run, &text, err);
-    bytes_free(&text);
-    if (status != STATUS_OK)
-        error_prefix(err, "%s", piped ? "standard input" : file);
-    return status;
-}
-
-/* The special tokens that the tokenizer puts before a text. */
-static enum status find_opening(struct evaluation *run, struct error *err)
-{
-    const struct encode_options options = {.add_special = true};
-    TRY(tokenizer_encode(run->tokenizer, "a", 1, &options, &run->window, err));
-    while (run->opening_count + 1 < run->window.count &&
-           tokenizer_is_special(run->tokenizer, run->window.data[run->opening_count]))
-        run->opening_count++;
-    return STATUS_OK;
-}
-
-static enum status check_vocabulary(const struct token_ids *ids, uint32_t vocab_size,
-                                    struct error *err)
-{
-    for (size_t i = 0; i < ids->count; i++)
-        if (ids->data[i] >= vocab_size)
+    TRY(describe(&run->base, model, err));
+    uint32_t count = run->measured.config.description.vocab_size;
+    if (run->base.config.description.vocab_size != count)
+        return error_set(err, STATUS_INVALID,
+                         "its vocabulary has %u tokens and the model's %u; they must be the same",
+                         run->base.config.description.vocab_size, count);
+    for (uint32_t id = 0; id < count; id++) {
+        size_t size = 0, base_size = 0;
+        const char *token = tokenizer_token_bytes(run->measured.tokenizer, id, &size);
+        const char *base_token = tokenizer_token_bytes(run->base.tokenizer, id, &base_size);
+        /* Converters invent names for the ids that pad a vocabulary. */
+        if (size > 0 && base_size > 0 &&
+            (size != base_size || memcmp(token, base_token, size) != 0))
             return error_set(err, STATUS_INVALID,
-                             "tokenizer.json gives the id %u, but the model has only %u tokens",
-                             ids->data[i], vocab_size);
+                             "its vocabulary differs from the model's at token %u; they must be "
+                             "the same",
+                             id);
+    }
     return STATUS_OK;
 }
 
 /* Everything that can be refused without packing any weights. */
-static enum status prepare_text(struct evaluation *run, const char *folder, struct arguments *args,
-                                struct error *err)
+static enum status prepare_text(struct evaluation *run, struct arguments *args, struct error *err)
 {
-    struct model_config config;
-    TRY(model_config_read(folder, &config, err));
-    uint32_t max_context = config.description.max_context;
+    TRY(describe(&run->measured, args->model, err));
+    const struct model_description *model = &run->measured.config.description;
+    uint32_t max_context = model->max_context;
+    if (args->base != NULL) {
+        if (describe_base(run, args->base, err) != STATUS_OK)
+            return error_prefix(err, "--base");
+        max_context = MIN_OF(max_context, run->base.config.description.max_context);
+    }
     if (args->context > max_context)
-        return error_set(err, STATUS_OUT_OF_RANGE, "--context is %u, but this model's limit is %u",
-                         args->context, max_context);
+        return error_set(
+            err, STATUS_OUT_OF_RANGE, "--context is %u, but %s limit is %u", args->context,
+            max_context < model->max_context ? "the base's" : "this model's", max_context);
     if (args->context == 0)
         args->context = MIN_OF(DEFAULT_CONTEXT, max_context);
-    TRY(tokenizer_load(folder, &run->tokenizer, err));
-    TRY(find_opening(run, err));
-    if (args->context <= MAX_OF(run->opening_count, 1))
-        return error_set(err, STATUS_OUT_OF_RANGE, "a context of %u leaves no token to predict",
-                         args->context);
-    TRY(read_tokens(run, args->file, err));
-    if (run->text.count == 0 || run->opening_count + run->text.count < 2)
-        return error_set(err, STATUS_INVALID, "%s is too short: it has no token to predict",
-                         args->file);
-    TRY(check_vocabulary(&run->window, config.description.vocab_size, err));
-    return check_vocabulary(&run->text, config.description.vocab_size, err);
+    const struct corpus_source source = {
+        .file = args->file,
+        .drops_last_line_end = args->scoring == SCORING_LLAMA_CPP,
+    };
+    TRY(corpus_read(&run->corpus, source, run->measured.tokenizer, model->vocab_size, err));
+    TRY(windows_plan(&run->corpus, args->file, (enum scoring)args->scoring, args->context,
+                     &run->windows, err));
+    if (args->max_windows > 0)
+        run->windows.count = MIN_OF(run->windows.count, args->max_windows);
+    return STATUS_OK;
 }
 
-static enum status prepare_model(struct evaluation *run, const char *folder,
-                                 const struct arguments *args, struct error *err)
+static enum status load(struct predictor *predictor, const struct model_options *options,
+                        struct backend *backend, const struct forward_options *limits,
+                        struct error *err)
 {
-    const struct model_options options = {
-        .quantise = args->weights.quantise,
-        .layout = (enum layout)args->weights.layout,
+    TRY(model_open(predictor->path.text, options, &predictor->model, err));
+    return forward_create(backend, &predictor->model->weights, limits, &predictor->forward, err);
+}
+
+static enum status prepare_models(struct evaluation *run, const struct arguments *args,
+                                  struct error *err)
+{
+    struct model_options options = {
         .cache_dir = args->weights.cache_dir,
         .cache_limit_bytes = args->weights.cache_limit_bytes,
         .thread_count = args->device.threads,
     };
-    TRY(model_open(folder, &options, &run->model, err));
-    TRY(device_options_create_backend(&args->device, &run->backend, err));
-    size_t longest = MIN_OF(args->context, run->opening_count + run->text.count);
     const struct forward_options limits = {
         .max_rows = STEP_TOKENS,
         .max_logit_rows = STEP_TOKENS,
-        .kv_block_count = (uint32_t)DIV_UP(longest, KV_BLOCK_TOKENS),
+        .kv_block_count = DIV_UP(run->windows.longest, KV_BLOCK_TOKENS),
     };
     run->blocks = calloc(limits.kv_block_count, sizeof *run->blocks);
     if (run->blocks == NULL)
         return error_no_memory(err);
     for (uint32_t i = 0; i < limits.kv_block_count; i++)
         run->blocks[i] = i;
-    return forward_create(run->backend, &run->model->weights, &limits, &run->forward, err);
+    TRY(tally_create(run->measured.config.description.vocab_size, &run->tally, err));
+    TRY(device_options_create_backend(&args->device, &run->backend, err));
+    if (args->base != NULL && load(&run->base, &options, run->backend, &limits, err) != STATUS_OK)
+        return error_prefix(err, "--base");
+
+    /* What loses precision is for the measured model alone. */
+    options.quantise = args->weights.quantise;
+    options.layout = (enum layout)args->weights.layout;
+    return load(&run->measured, &options, run->backend, &limits, err);
 }
 
-/* Feeds count tokens of the window, and scores the token after each, if it is of the text. */
-static enum status score_step(struct evaluation *run, uint32_t first, uint32_t count,
+static enum status predict(struct predictor *predictor, const struct forward_sequence *sequence,
+                           struct error *err)
+{
+    if (predictor->forward == NULL)
+        return STATUS_OK;
+    const struct forward_step step = {.sequences = sequence, .sequence_count = 1};
+    forward_submit(predictor->forward, &step);
+    return forward_collect(predictor->forward, &predictor->result, err);
+}
+
+static const float *logits_of(const struct predictor *predictor, uint32_t row)
+{
+    const struct forward_result *result = &predictor->result;
+    return predictor->forward == NULL ? NULL : result->values + (size_t)row * result->stride;
+}
+
+/* Feeds the window's tokens from first to end, and scores the token after each, where it counts. */
+static enum status score_step(struct evaluation *run, uint32_t first, uint32_t end,
                               struct error *err)
 {
+    uint32_t first_predicting = MIN_OF(MAX_OF(first, run->windows.first_scored - 1), end);
     const struct forward_sequence sequence = {
         .tokens = run->window.data + first,
-        .token_count = count,
+        .token_count = end - first,
         .first_position = first,
-        .logit_count = count,
+        .logit_count = end - first_predicting,
         .blocks = run->blocks,
     };
-    const struct forward_step step = {.sequences = &sequence, .sequence_count = 1};
-    struct forward_result result;
-    forward_submit(run->forward, &step);
-    TRY(forward_collect(run->forward, &result, err));
-    uint32_t vocab_size = run->model->weights.description.vocab_size;
-    for (uint32_t row = 0; row < count; row++) {
-        size_t next = (size_t)first + row + 1;
-        if (next < run->opening_count)
-            continue;
-        const float *logits = result.values + (size_t)row * result.stride;
-        bool finite = false;
-        float max = logits_max(logits, vocab_size, &finite);
-        if (!finite)
-            return error_set(err, STATUS_INTERNAL,
-                             "the model's logits are not finite in window %zu",
-                             run->window_count + 1);
-        float sum = logits_exp_sum(logits, vocab_size, max, 1, NULL);
-        run->loss += exact_log(sum) + max - logits[run->window.data[next]];
-        run->scored_count++;
-    }
+    TRY(predict(&run->measured, &sequence, err));
+    TRY(predict(&run->base, &sequence, err));
+    for (uint32_t row = 0; row < sequence.logit_count; row++)
+        TRY(tally_add(run->tally, logits_of(&run->measured, row), logits_of(&run->base, row),
+                      run->window.data[first_predicting + row + 1], err));
     return STATUS_OK;
 }
 
-static enum status score_windows(struct evaluation *run, uint32_t context,
-                                 struct progress *progress, struct error *err)
+static enum status score_windows(struct evaluation *run, struct progress *progress,
+                                 struct error *err)
 {
-    size_t stride = context - run->opening_count;
-    for (size_t start = 0; start < run->text.count; start += stride) {
-        run->window.count = run->opening_count;
-        if (!token_ids_append(&run->window, run->text.data + start,
-                              MIN_OF(stride, run->text.count - start)))
-            return error_no_memory(err);
+    for (size_t index = 0; index < run->windows.count; index++) {
+        TRY(windows_take(&run->windows, index, &run->window, err));
         uint32_t fed_count = (uint32_t)run->window.count - 1;
         for (uint32_t first = 0; first < fed_count; first += STEP_TOKENS) {
-            TRY(score_step(run, first, MIN_OF(STEP_TOKENS, fed_count - first), err));
-            progress_update(progress, start + first);
+            if (score_step(run, first, MIN_OF(first + STEP_TOKENS, fed_count), err) != STATUS_OK)
+                return error_prefix(err, "window %zu", index + 1);
+            progress_update(progress, index * run->windows.longest + first);
         }
-        run->window_count++;
     }
     return STATUS_OK;
 }
 
-static void print_result(const struct evaluation *run, const struct arguments *args)
+static void print_json(const struct evaluation *run, const struct tally_figures *figures)
 {
-    double mean_loss = run->loss / (double)run->scored_count;
-    double perplexity = exact_exp(MIN_OF(mean_loss, MAX_MEAN_LOSS));
-    if (args->json)
-        printf("{\"perplexity\": %.17g, \"mean_loss\": %.17g, \"tokens\": %zu, "
-               "\"scored_tokens\": %zu, \"windows\": %zu, \"context\": %u}\n",
-               perplexity, mean_loss, run->text.count, run->scored_count, run->window_count,
-               args->context);
-    else
-        printf("perplexity %.4f over %zu tokens, with a context of %u\n", perplexity,
-               run->scored_count, args->context);
+    printf("{\"perplexity\": %.17g, \"mean_loss\": %.17g, \"tokens\": %zu, "
+           "\"scored_tokens\": %zu, \"windows\": %zu, \"context\": %u",
+           figures->perplexity, figures->mean_loss, run->corpus.text.count, figures->count,
+           run->windows.count, run->windows.context);
+    if (run->base.model != NULL)
+        printf(", \"base_perplexity\": %.17g, \"kl_divergence\": %.17g, "
+               "\"kl_divergence_error\": %.17g, \"kl_divergence_p99\": %.17g, "
+               "\"kl_divergence_max\": %.17g, \"top_token_agreement\": %.17g",
+               figures->base_perplexity, figures->divergence, figures->divergence_error,
+               figures->divergence_p99, figures->divergence_max, figures->top_agreement);
+    printf("}\n");
+}
+
+static void print_text(const struct evaluation *run, const struct tally_figures *figures)
+{
+    printf("perplexity %.4f over %zu tokens, with a context of %u\n", figures->perplexity,
+           figures->count, run->windows.context);
+    if (run->base.model == NULL)
+        return;
+    printf("base perplexity %.4f (the model's is %+.2f%%)\n", figures->base_perplexity,
+           (figures->perplexity / figures->base_perplexity - 1) * 100);
+    printf("KL divergence %.6f +/- %.6f nats; 99th percentile %.4g, largest %.4g\n",
+           figures->divergence, figures->divergence_error, figures->divergence_p99,
+           figures->divergence_max);
+    printf("same top token %.2f%%\n", figures->top_agreement * 100);
 }
 
 static enum status evaluate(struct evaluation *run, struct arguments *args, struct error *err)
 {
-    struct path folder;
-    TRY(hub_resolve(&(struct hub_request){.model = args->model, .files = HUB_FILES_ALL}, &folder,
-                    err));
-    TRY(prepare_text(run, folder.text, args, err));
-    TRY(prepare_model(run, folder.text, args, err));
+    TRY(prepare_text(run, args, err));
+    TRY(prepare_models(run, args, err));
     struct progress progress;
-    progress_start(&progress, "scoring", run->text.count, "tokens");
-    enum status status = score_windows(run, args->context, &progress, err);
+    progress_start(&progress, "scoring", run->windows.count * run->windows.longest, "tokens");
+    enum status status = score_windows(run, &progress, err);
     progress_finish(&progress);
-    TRY(model_verify(run->model, err)); /* First: damaged weights would explain any failure. */
+    /* First: damaged weights would explain any failure. */
+    TRY(model_verify(run->measured.model, err));
+    if (run->base.model != NULL)
+        TRY(model_verify(run->base.model, err));
     TRY(status);
-    print_result(run, args);
+    const struct tally_figures figures = tally_figures(run->tally);
+    if (args->json)
+        print_json(run, &figures);
+    else
+        print_text(run, &figures);
     return STATUS_OK;
 }
 
@@ -244,8 +265,13 @@ enum status command_perplexity(struct invocation *call, struct error *err)
     const struct option_spec options[] = {
         MODEL_ARGUMENT(&args.model),
         {"FILE", .help = "the text to score, or - for standard input", .text = &args.file},
+        {"base", "MODEL", "also give the KL divergence from this model, which is run as it is",
+         .text = &args.base},
         {"context", "N", "tokens in each window (default: 512, or the model's limit if lower)",
          .integer = &args.context, .min = 2},
+        {"windows", "N", "score only the first N windows", .integer = &args.max_windows, .min = 1},
+        {"scoring", .help = "which tokens count: all, or those that llama-perplexity scores",
+         .choice = &args.scoring, .choices = scoring_choices},
         {"json", .help = "print one JSON object", .flag = &args.json},
         WEIGHT_OPTIONS(&args.weights),
         DEVICE_OPTIONS(&args.device),
@@ -255,11 +281,11 @@ enum status command_perplexity(struct invocation *call, struct error *err)
 
     struct evaluation run = {0};
     enum status status = evaluate(&run, &args, err);
-    forward_destroy(run.forward);
+    release(&run.measured);
+    release(&run.base);
     backend_destroy(run.backend);
-    model_close(run.model);
-    tokenizer_destroy(run.tokenizer);
-    token_ids_free(&run.text);
+    tally_destroy(run.tally);
+    corpus_free(&run.corpus);
     token_ids_free(&run.window);
     free(run.blocks);
     return status;
