@@ -109,14 +109,16 @@ static const struct gpu_check {
     enum status (*run)(struct selftest *test, uint32_t part, struct error *err);
 } checks[] = {
     {"wrappers", "as the PTX manual says", 1, run_wrappers},
-    {"embed", "exact", LAYOUT_COUNT, run_embed},
+    {"embed", "exact", LAYOUT_DEVICE_COUNT, run_embed},
     {"gather", "exact", 1, run_gather},
-    {"matmul", "near float64; one result across batches and shards", LAYOUT_COUNT, run_matmul},
+    {"matmul", "near float64; one result across batches and shards", LAYOUT_DEVICE_COUNT,
+     run_matmul},
     {"attention", "near float64; one result across batches", 1, run_attention},
     {"latent", "near float64; one result across batches and shards", 2, run_latent},
     {"normalise", "near float64", 1, run_normalise},
     {"routes", "the bits of the CPU", 2, run_routes},
-    {"experts", "near float64; one result across routes and shards", LAYOUT_COUNT, run_experts},
+    {"experts", "near float64; one result across routes and shards", LAYOUT_DEVICE_COUNT,
+     run_experts},
     {"sampling", "the bits of the CPU", 1, run_sampling},
     {"models", "near the CPU; one result across batches, chunks and graphs", 0, run_model},
 };

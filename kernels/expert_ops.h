@@ -51,7 +51,8 @@ enum expert_matrix {
     EXPERT_MATRIX_COUNT,
 };
 
-/* The experts of a layer that are present have the same layouts and rows. */
+/* The experts of a layer that are present have the same rows, and one layout for each of their
+ * three matrices. Any matrix may have a column order of its own. */
 struct device_expert {
     struct matrix matrices[EXPERT_MATRIX_COUNT]; /* Their buffers are NULL where it is absent. */
 };

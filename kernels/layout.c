@@ -1,4 +1,4 @@
-/* layout.c: packs rows of floats into tiles, and reads them back. */
+/* layout.c: names and sizes of layouts; packs rows of floats into tiles, and reads them back. */
 #include "kernels/layout.h"
 
 #include <assert.h>
@@ -7,13 +7,56 @@
 #include <strings.h>
 
 #include "base/macros.h"
-#include "kernels/fp8.h"
+#include "kernels/half.h"
+#include "kernels/layout_form.h"
+#include "kernels/weight_group.h"
 
-static const char *const layout_names[LAYOUT_COUNT] = {"f32", "f16", "bf16", "q8_0", "q4_0", "fp8"};
+static const char *const layout_names[LAYOUT_COUNT] = {
+    "f32",  "f16",  "bf16", "q8_0", "q4_0",   "fp8",    "q4_1", "q5_0", "q5_1", "q2_k",
+    "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs", "int4", "int8", "nf4",  "fp4"};
+
+static const struct {
+    enum layout kind;
+    struct layout_parameters parameters;
+} samples[LAYOUT_SAMPLE_COUNT - LAYOUT_COUNT] = {
+    {LAYOUT_INT4, {128, LAYOUT_F16, true}},  {LAYOUT_INT4, {64, LAYOUT_BF16, false}},
+    {LAYOUT_INT4, {16, LAYOUT_F16, true}},   {LAYOUT_INT8, {256, LAYOUT_BF16, false}},
+    {LAYOUT_INT8, {64, LAYOUT_F32, true}},   {LAYOUT_INT8, {16, LAYOUT_F32, false}},
+    {LAYOUT_FP8, {128, LAYOUT_BF16, false}}, {LAYOUT_NF4, {64, LAYOUT_F32, false}},
+};
+
+bool layout_has_parameters(enum layout layout)
+{
+    return layout_form_of(layout).has_parameters;
+}
+
+enum layout layout_with(enum layout kind, struct layout_parameters parameters)
+{
+    const uint32_t columns = parameters.group_columns;
+    assert(kind < LAYOUT_COUNT && layout_has_parameters(kind));
+    assert(layout_is_float(parameters.scale_type) && (columns & (columns - 1)) == 0);
+    assert(columns >= MIN_GROUP_COLUMNS && columns <= MAX_GROUP_COLUMNS);
+    assert(kind == LAYOUT_INT4 || kind == LAYOUT_INT8 ||
+           (!parameters.zeros && columns >= BLOCK_COLUMNS));
+    const uint32_t group =
+        columns < BLOCK_COLUMNS ? LAYOUT_NARROW_GROUPS : __builtin_ctz(columns / BLOCK_COLUMNS);
+    return (enum layout)(kind | group << LAYOUT_GROUP_SHIFT |
+                         parameters.scale_type << LAYOUT_SCALE_SHIFT |
+                         (uint32_t)parameters.zeros << LAYOUT_ZEROS_SHIFT);
+}
+
+enum layout layout_sample(uint32_t index)
+{
+    assert(index < LAYOUT_SAMPLE_COUNT);
+    if (index < LAYOUT_COUNT)
+        return (enum layout)index;
+    index -= LAYOUT_COUNT;
+    return layout_with(samples[index].kind, samples[index].parameters);
+}
 
 const char *layout_name(enum layout layout)
 {
-    return layout_names[layout];
+    return layout_names[layout_kind(layout)];
 }
 
 bool layout_parse(const char *name, enum layout *out)
@@ -27,9 +70,24 @@ bool layout_parse(const char *name, enum layout *out)
     return false;
 }
 
+bool layout_is_integer(enum layout layout)
+{
+    const enum layout kind = layout_kind(layout);
+    return !layout_is_float(kind) && kind != LAYOUT_FP8 && kind != LAYOUT_NF4 &&
+           kind != LAYOUT_FP4 && layout_group_columns(layout) >= BLOCK_COLUMNS;
+}
+
+uint32_t layout_group_columns(enum layout layout)
+{
+    return layout_form_of(layout).group_columns;
+}
+
 size_t layout_tile_bytes(enum layout layout, uint32_t columns)
 {
-    return DIV_UP((size_t)columns, BLOCK_COLUMNS) * layout_block_bytes(layout);
+    const struct layout_form form = layout_form_of(layout);
+    const size_t blocks = DIV_UP((size_t)columns, BLOCK_COLUMNS);
+    return DIV_UP(blocks, form_span_blocks(form)) * form_header_bytes(form) +
+           blocks * form_block_bytes(form);
 }
 
 size_t layout_matrix_bytes(enum layout layout, uint32_t rows, uint32_t columns)
@@ -37,130 +95,69 @@ size_t layout_matrix_bytes(enum layout layout, uint32_t rows, uint32_t columns)
     return DIV_UP((size_t)rows, TILE_ROWS) * layout_tile_bytes(layout, columns);
 }
 
+/* In a whole tile of floats. */
 static size_t float_index(enum layout layout, size_t row, size_t column)
 {
-    if (layout == LAYOUT_BF16 || layout == LAYOUT_FP8)
+    if (layout == LAYOUT_BF16)
         return (column / 2 * TILE_ROWS + row) * 2 + column % 2;
     return column * TILE_ROWS + row;
 }
 
-/* columns_per_word is how many of a row's columns share four bytes. */
-static size_t integer_index(size_t columns_per_word, size_t row, size_t column)
+static bool pack_floats(enum layout layout, const float *values, float largest, uint32_t row,
+                        uint32_t first, void *tile)
 {
-    return BLOCK_SCALE_BYTES + (column / columns_per_word * TILE_ROWS + row) * 4 + column % 4;
-}
-
-/* The reciprocal of a scale, or 0 where F16 would store the scale as 0 anyway. */
-static float inverse_scale(float scale)
-{
-    return fabsf(scale) > 0x1p-100F ? 1.0F / scale : 0.0F;
-}
-
-static void pack_q8(const float *values, float scale, uint32_t row, uint8_t *block)
-{
-    float inverse = inverse_scale(scale);
-    for (size_t k = 0; k < BLOCK_COLUMNS; k++) {
-        /* Adding just under a half, then truncating, rounds halves away from zero. */
-        float scaled = values[k] * inverse;
-        int level = (int)(scaled + copysignf(0x1.fffffep-2F, scaled));
-        block[integer_index(4, row, k)] = (uint8_t)(level + 128);
+    if (layout == LAYOUT_F32) {
+        for (size_t k = 0; k < BLOCK_COLUMNS; k++)
+            ((float *)tile)[float_index(layout, row, first + k)] = values[k];
+        return true;
     }
-}
-
-static void pack_q4(const float *values, float scale, uint32_t row, uint8_t *block)
-{
-    float inverse = inverse_scale(scale);
-    uint8_t levels[BLOCK_COLUMNS];
-    for (size_t k = 0; k < BLOCK_COLUMNS; k++) {
-        int level = (int)(values[k] * inverse + 8.5F);
-        levels[k] = (uint8_t)MIN_OF(level, 15);
+    if (layout == LAYOUT_F16) {
+        for (size_t k = 0; k < BLOCK_COLUMNS; k++)
+            ((uint16_t *)tile)[float_index(layout, row, first + k)] = f16_from_float(values[k]);
+        return largest <= F16_MAX;
     }
-    for (size_t word = 0; word < BLOCK_COLUMNS; word += 8)
-        for (size_t k = word; k < word + 4; k++)
-            block[integer_index(8, row, k)] = (uint8_t)(levels[k] | levels[k + 4] << 4);
-}
-
-static bool pack_integers(enum layout layout, const float *values, float largest, uint32_t row,
-                          uint8_t *block)
-{
-    float scale = largest / 127.0F;
-    if (layout == LAYOUT_Q4) {
-        /* The first value of the largest size takes the level -8, which has no opposite. */
-        size_t extreme = 0;
-        while (fabsf(values[extreme]) != largest)
-            extreme++;
-        scale = values[extreme] / -8.0F;
-        pack_q4(values, scale, row, block);
-    } else {
-        pack_q8(values, scale, row, block);
-    }
-    ((uint16_t *)block)[row] = f16_from_float(scale);
-    return fabsf(scale) <= F16_MAX;
-}
-
-static bool store_fp8(const uint8_t *bytes, float scale, uint32_t row, void *block)
-{
-    bool valid = isfinite(scale * FP8_MAX);
-    for (size_t k = 0; k < BLOCK_COLUMNS; k++) {
-        ((uint8_t *)block)[FP8_SCALE_BYTES + float_index(LAYOUT_FP8, row, k)] = bytes[k];
-        valid &= !fp8_is_nan(bytes[k]);
-    }
-    ((float *)block)[row] = scale;
-    return valid;
-}
-
-static bool pack_fp8(const float *values, float largest, uint32_t row, void *block)
-{
-    const float scale = largest / FP8_MAX, inverse = inverse_scale(scale);
-    uint8_t bytes[BLOCK_COLUMNS];
     for (size_t k = 0; k < BLOCK_COLUMNS; k++)
-        bytes[k] = fp8_from_float(values[k] * inverse);
-    return store_fp8(bytes, scale, row, block);
+        ((uint16_t *)tile)[float_index(layout, row, first + k)] = bf16_from_float(values[k]);
+    return isfinite(bf16_to_float(bf16_from_float(largest)));
 }
 
-static bool pack_block_row(enum layout layout, const float *values, uint32_t row, void *block)
+static float largest_size(const float *values, uint32_t count)
 {
     uint32_t largest_bits = 0;
-    for (size_t k = 0; k < BLOCK_COLUMNS; k++)
-        largest_bits = MAX_OF(largest_bits, float_bits(values[k]) & 0x7fffffffU);
-    float largest = float_from_bits(largest_bits);
-    if (!isfinite(largest))
-        return false;
-    switch (layout) {
-    case LAYOUT_F32:
-        for (size_t k = 0; k < BLOCK_COLUMNS; k++)
-            ((float *)block)[float_index(layout, row, k)] = values[k];
-        return true;
-    case LAYOUT_F16:
-        for (size_t k = 0; k < BLOCK_COLUMNS; k++)
-            ((uint16_t *)block)[float_index(layout, row, k)] = f16_from_float(values[k]);
-        return largest <= F16_MAX;
-    case LAYOUT_BF16:
-        for (size_t k = 0; k < BLOCK_COLUMNS; k++)
-            ((uint16_t *)block)[float_index(layout, row, k)] = bf16_from_float(values[k]);
-        return isfinite(bf16_to_float(bf16_from_float(largest)));
-    case LAYOUT_FP8:
-        return pack_fp8(values, largest, row, block);
-    default:
-        return pack_integers(layout, values, largest, row, block);
-    }
+    for (const float *end = values + count; values < end; values += MIN_GROUP_COLUMNS)
+        for (size_t k = 0; k < MIN_GROUP_COLUMNS; k++)
+            largest_bits = MAX_OF(largest_bits, float_bits(values[k]) & 0x7fffffffU);
+    return float_from_bits(largest_bits);
 }
 
 bool layout_pack_tile(enum layout layout, const float *rows, uint32_t row_count, uint32_t columns,
                       void *tile)
 {
     assert(row_count >= 1 && row_count <= TILE_ROWS);
-    char *block = tile;
-    for (uint32_t first = 0; first < columns; first += BLOCK_COLUMNS) {
-        uint32_t width = MIN_OF(columns - first, (uint32_t)BLOCK_COLUMNS);
-        for (uint32_t row = 0; row < TILE_ROWS; row++) {
-            float values[BLOCK_COLUMNS] = {0};
-            if (row < row_count)
-                memcpy(values, rows + (size_t)row * columns + first, width * sizeof(float));
-            if (!pack_block_row(layout, values, row, block))
+    const uint32_t width = layout_group_columns(layout);
+    if (!layout_is_float(layout) || row_count < TILE_ROWS)
+        memset(tile, 0, layout_tile_bytes(layout, columns));
+    for (uint32_t first = 0; first < columns; first += width) {
+        for (uint32_t row = 0; row < row_count; row++) {
+            const float *values = rows + (size_t)row * columns + first;
+            float padded[MAX_GROUP_COLUMNS];
+            if (columns - first < width) {
+                memset(padded, 0, width * sizeof(float));
+                values = memcpy(padded, values, (columns - first) * sizeof(float));
+            }
+            const float largest = largest_size(values, width);
+            if (!isfinite(largest))
+                return false;
+            if (layout_is_float(layout)) {
+                if (!pack_floats(layout, values, largest, row, first, tile))
+                    return false;
+                continue;
+            }
+            struct weight_group group;
+            weight_group_round(layout, values, &group);
+            if (!weight_group_store(layout, &group, tile, columns, row, first / width))
                 return false;
         }
-        block += layout_block_bytes(layout);
     }
     return true;
 }
@@ -169,59 +166,44 @@ bool layout_pack_fp8_tile(const uint8_t *rows, const float *scales, uint32_t row
                           uint32_t columns, void *tile)
 {
     assert(row_count >= 1 && row_count <= TILE_ROWS);
-    const size_t block_count = DIV_UP(columns, BLOCK_COLUMNS);
+    const uint32_t block_count = DIV_UP(columns, BLOCK_COLUMNS);
     memset(tile, 0, layout_tile_bytes(LAYOUT_FP8, columns));
-    for (size_t b = 0; b < block_count; b++) {
+    for (uint32_t b = 0; b < block_count; b++) {
         const size_t first = b * BLOCK_COLUMNS;
         for (uint32_t row = 0; row < row_count; row++) {
-            uint8_t bytes[BLOCK_COLUMNS] = {0};
-            memcpy(bytes, rows + (size_t)row * columns + first,
-                   MIN_OF(columns - first, sizeof bytes));
-            if (!store_fp8(bytes, scales[row * block_count + b], row,
-                           (char *)tile + b * layout_block_bytes(LAYOUT_FP8)))
+            struct weight_group group;
+            group.scale = scales[row * block_count + b];
+            memcpy(group.codes, rows + (size_t)row * columns + first,
+                   MIN_OF(columns - first, (size_t)BLOCK_COLUMNS));
+            if (!weight_group_store(LAYOUT_FP8, &group, tile, columns, row, b))
                 return false;
         }
     }
     return true;
 }
 
-float layout_block_scale(const void *block, uint32_t row)
+static float float_at(enum layout layout, const void *tile, uint32_t row, uint32_t column)
 {
-    return f16_to_float(((const uint16_t *)block)[row]);
+    const size_t index = float_index(layout, row, column);
+    if (layout == LAYOUT_F32)
+        return ((const float *)tile)[index];
+    const uint16_t bits = ((const uint16_t *)tile)[index];
+    return layout == LAYOUT_F16 ? f16_to_float(bits) : bf16_to_float(bits);
 }
 
-void layout_block_levels(enum layout layout, const void *block, uint32_t row, int8_t *out)
+void layout_unpack_columns(enum layout layout, const void *tile, uint32_t row, uint32_t first,
+                           uint32_t count, float *out)
 {
-    const uint8_t *bytes = block;
-    for (size_t k = 0; k < BLOCK_COLUMNS; k++) {
-        if (layout == LAYOUT_Q8)
-            out[k] = (int8_t)(bytes[integer_index(4, row, k)] - 128);
-        else
-            out[k] = (int8_t)(((bytes[integer_index(8, row, k)] >> (k & 4)) & 15) - 8);
-    }
-}
-
-void layout_block_values(enum layout layout, const void *block, uint32_t row, float *out)
-{
-    if (layout_is_integer(layout)) {
-        int8_t levels[BLOCK_COLUMNS];
-        layout_block_levels(layout, block, row, levels);
-        float scale = layout_block_scale(block, row);
-        for (size_t k = 0; k < BLOCK_COLUMNS; k++)
-            out[k] = scale * (float)levels[k];
+    if (layout_is_float(layout)) {
+        for (uint32_t k = 0; k < count; k++)
+            out[k] = float_at(layout, tile, row, first + k);
         return;
     }
-    for (size_t k = 0; k < BLOCK_COLUMNS; k++) {
-        size_t index = float_index(layout, row, k);
-        if (layout == LAYOUT_F32)
-            out[k] = ((const float *)block)[index];
-        else if (layout == LAYOUT_F16)
-            out[k] = f16_to_float(((const uint16_t *)block)[index]);
-        else if (layout == LAYOUT_FP8)
-            out[k] = ((const float *)block)[row] *
-                     fp8_to_float(((const uint8_t *)block)[FP8_SCALE_BYTES + index]);
-        else
-            out[k] = bf16_to_float(((const uint16_t *)block)[index]);
+    const uint32_t width = layout_group_columns(layout);
+    for (uint32_t done = 0; done < count; done += width) {
+        struct weight_group group;
+        weight_group_load(layout, tile, first + count, row, (first + done) / width, &group);
+        weight_group_values(layout, &group, MIN_OF(count - done, width), out + done);
     }
 }
 
@@ -229,13 +211,14 @@ void layout_unpack_row(const struct packed_matrix *matrix, uint32_t row, float *
 {
     row -= matrix->first_row;
     assert(row < matrix->rows);
-    const char *block = (const char *)matrix->data +
-                        row / TILE_ROWS * layout_tile_bytes(matrix->layout, matrix->columns);
-    for (uint32_t first = 0; first < matrix->columns; first += BLOCK_COLUMNS) {
-        float values[BLOCK_COLUMNS];
-        layout_block_values(matrix->layout, block, row % TILE_ROWS, values);
-        uint32_t width = MIN_OF(matrix->columns - first, (uint32_t)BLOCK_COLUMNS);
-        memcpy(out + first, values, width * sizeof(float));
-        block += layout_block_bytes(matrix->layout);
+    const char *tile = (const char *)matrix->data +
+                       row / TILE_ROWS * layout_tile_bytes(matrix->layout, matrix->columns);
+    for (uint32_t first = 0; first < matrix->columns; first += MAX_GROUP_COLUMNS) {
+        float values[MAX_GROUP_COLUMNS];
+        const uint32_t count = MIN_OF(matrix->columns - first, (uint32_t)MAX_GROUP_COLUMNS);
+        layout_unpack_columns(matrix->layout, tile, row % TILE_ROWS, first, count, values);
+        for (uint32_t k = 0; k < count; k++)
+            out[matrix->column_order != NULL ? matrix->column_order[first + k] : first + k] =
+                values[k];
     }
 }

@@ -101,7 +101,7 @@ static void pack_tile(struct generated *model, uint32_t row_count, uint32_t colu
     layout_pack_tile(model->precision, model->tile_rows, row_count, columns, out);
     if (model->precision == model->layout)
         return;
-    const struct packed_matrix rounded = {model->precision, row_count, columns, out, 0};
+    const struct packed_matrix rounded = {model->precision, row_count, columns, out, 0, NULL};
     for (uint32_t row = 0; row < row_count; row++)
         layout_unpack_row(&rounded, row, model->tile_rows + (size_t)row * columns);
     layout_pack_tile(model->layout, model->tile_rows, row_count, columns, out);
@@ -124,7 +124,25 @@ static struct packed_matrix make_matrix(struct generated *model, uint32_t rows, 
             model->tile_rows[i] = amplitude * random_signed(&model->random);
         pack_tile(model, row_count, columns, out);
     }
-    return (struct packed_matrix){model->layout, rows, columns, data, 0};
+    return (struct packed_matrix){model->layout, rows, columns, data, 0, NULL};
+}
+
+/* Integer layouts that were given parameters get a column order, as act-order checkpoints do. */
+static struct packed_matrix make_ordered_matrix(struct generated *model, uint32_t rows,
+                                                uint32_t columns)
+{
+    struct packed_matrix matrix = make_matrix(model, rows, columns);
+    const enum layout kind = layout_kind(model->precision);
+    if (kind == model->precision || (kind != LAYOUT_INT4 && kind != LAYOUT_INT8))
+        return matrix;
+    uint32_t *order = take(model, columns * sizeof *order);
+    for (uint32_t k = 0; order != NULL && k < columns; k++) {
+        const uint32_t other = random_below(&model->random, k + 1);
+        order[k] = order[other];
+        order[other] = k;
+    }
+    matrix.column_order = order;
+    return matrix;
 }
 
 /* For what is never quantised. */
@@ -157,7 +175,7 @@ static struct packed_matrix shuffle_matrix(struct generated *model, struct packe
 static struct linear_weights make_linear(struct generated *model, uint32_t rows, uint32_t columns,
                                          bool bias)
 {
-    struct linear_weights linear = {make_matrix(model, rows, columns), NULL};
+    struct linear_weights linear = {make_ordered_matrix(model, rows, columns), NULL};
     linear.bias = bias ? make_vector(model, rows, 0.0F, 0.25F) : NULL;
     return linear;
 }
@@ -183,8 +201,8 @@ static struct moe_weights make_moe(struct generated *model, const struct shape *
             if (expert > 0 && hidden * size >= REPEATED_EXPERT_WEIGHTS)
                 matrix = shuffle_matrix(model, experts != NULL ? experts->matrices[i] : matrix);
             else
-                matrix = i == EXPERT_DOWN ? make_matrix(model, hidden, size)
-                                          : make_matrix(model, size, hidden);
+                matrix = i == EXPERT_DOWN ? make_ordered_matrix(model, hidden, size)
+                                          : make_ordered_matrix(model, size, hidden);
             if (experts != NULL)
                 experts[expert].matrices[i] = matrix;
         }

@@ -10,7 +10,8 @@
  * of experts. A "-slice" has two of a real model's layers, and a small vocabulary. */
 const char *generated_shape_name(uint32_t index);
 
-/* Every matrix gets the layout, but those that are never quantised. The caller releases *out with
+/* Every matrix gets the layout, but those that are never quantised. With INT4 or INT8 and
+ * parameters, the layers' matrices have column orders too. The caller releases *out with
  * generated_destroy(). */
 enum status generated_create(const char *name, enum layout layout, uint64_t seed,
                              struct model_weights **out, struct error *err);

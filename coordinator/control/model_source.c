@@ -42,7 +42,7 @@ static enum status prepare_options(struct model_version *version, const struct m
 {
     if (is_given(spec->quant)) {
         enum layout layout;
-        if (!layout_parse(spec->quant, &layout) || layout == LAYOUT_FP8)
+        if (!layout_parse(spec->quant, &layout) || layout >= LAYOUT_FP8)
             return error_set(err, STATUS_INVALID,
                              "--quant must be f32, f16, bf16, q8_0 or q4_0, not '%.64s'",
                              spec->quant);

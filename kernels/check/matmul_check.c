@@ -190,7 +190,8 @@ static enum status set_up(struct matmul_check *check, enum layout layout)
         .accumulate = shape->accumulate,
     };
     for (uint32_t i = 0; i < MATMUL_MAX_OUTPUTS && shape->outputs[i] > 0; i++)
-        add_product(check, (layout + (shape->mixed ? i : 0)) % LAYOUT_COUNT, shape->outputs[i]);
+        add_product(check, (layout + (shape->mixed ? i : 0)) % LAYOUT_DEVICE_COUNT,
+                    shape->outputs[i]);
     check->result_count = shape->gated ? 1 : check->op.output_count;
     const size_t values = (size_t)DISTINCT_INPUTS * check->in.device.stride;
     check->inputs = trial_host(trial, values, sizeof *check->inputs);

@@ -117,7 +117,7 @@ struct trial_matrix trial_matrix(struct trial *trial, enum layout layout, uint32
     char *data = trial_host(trial, DIV_UP(rows, TILE_ROWS), tile_bytes);
     float *values = trial_host(trial, (size_t)TILE_ROWS * columns, sizeof *values);
     struct trial_matrix matrix = {{NULL, layout, rows, columns, 0},
-                                  {layout, rows, columns, data, 0}};
+                                  {layout, rows, columns, data, 0, NULL}};
     if (trial->status != STATUS_OK)
         return matrix;
     assert(rows <= TRIAL_DISTINCT_ROWS || rows % TILE_ROWS == 0);

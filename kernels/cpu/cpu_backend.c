@@ -18,7 +18,7 @@ static enum status wrap(void *data, size_t bytes, bool owned, struct buffer **ou
     struct buffer *buffer = malloc(sizeof *buffer);
     if (buffer == NULL)
         return error_no_memory(err);
-    *buffer = (struct buffer){data, bytes, owned};
+    *buffer = (struct buffer){data, bytes, owned, NULL};
     *out = buffer;
     return STATUS_OK;
 }
@@ -63,9 +63,11 @@ static enum status share_matrix(struct backend *backend, const struct packed_mat
                                 struct matrix *out, struct error *err)
 {
     *out = (struct matrix){NULL, matrix->layout, matrix->rows, matrix->columns, matrix->first_row};
-    return share(backend, matrix->data,
-                 layout_matrix_bytes(matrix->layout, matrix->rows, matrix->columns), &out->buffer,
-                 err);
+    TRY(share(backend, matrix->data,
+              layout_matrix_bytes(matrix->layout, matrix->rows, matrix->columns), &out->buffer,
+              err));
+    out->buffer->column_order = matrix->column_order;
+    return STATUS_OK;
 }
 
 static enum status prepare_reads(struct backend *backend, struct buffer *buffer, struct error *err)
@@ -158,8 +160,9 @@ static void embed_row(void *context, uint32_t row, uint32_t thread)
 {
     const struct embed_job *job = context;
     const struct embed_op *op = job->op;
-    const struct packed_matrix table = {op->table.layout, op->table.rows, op->table.columns,
-                                        op->table.buffer->data, op->table.first_row};
+    const struct packed_matrix table = {op->table.layout,    op->table.rows,
+                                        op->table.columns,   op->table.buffer->data,
+                                        op->table.first_row, NULL};
     float *values = cpu_thread_scratch(job->cpu, thread);
     layout_unpack_row(&table, cpu_known_token(op->fed, op->ids[row]), values);
     float *out = cpu_row(op->out, op->first_out_row + row);

@@ -9,6 +9,7 @@ struct buffer {
     char *data;
     size_t bytes;
     bool owned;
+    const uint32_t *column_order; /* Of a matrix, as in packed_matrix. */
 };
 
 struct cpu_backend {
@@ -36,6 +37,12 @@ struct scratch_size {
 /* As backend_create_cpu(), with any table of kernels. */
 enum status cpu_backend_create(const struct cpu_kernels *kernels, const char *name,
                                uint32_t thread_count, struct backend **out, struct error *err);
+
+/* Whether inputs that were prepared for one matrix serve the other. */
+bool cpu_same_inputs(const struct cpu_backend *cpu, const struct matrix *a, const struct matrix *b);
+/* Prepares one token for a matrix. `room` is for a row of floats, which a column order needs. */
+void cpu_prepare_input(const struct matmul_kernel *kernel, const struct matrix *weights,
+                       const float *input, float *room, void *out, size_t stride_bytes);
 
 struct scratch_size cpu_matmul_scratch(const struct backend_limits *limits);
 void cpu_matmul(struct backend *backend, const struct matmul_op *op);

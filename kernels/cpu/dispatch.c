@@ -51,6 +51,15 @@ const struct cpu_kernels *cpu_kernels_for(enum isa isa)
     return isa == ISA_SCALAR ? &cpu_kernels_scalar : simd_kernels(isa);
 }
 
+const struct matmul_kernel *cpu_matmul_kernel(const struct cpu_kernels *kernels, enum layout layout)
+{
+    if (layout != layout_kind(layout) || layout > LAYOUT_FP8)
+        kernels = &cpu_kernels_scalar;
+    if (layout_group_columns(layout) < BLOCK_COLUMNS)
+        return &kernels->matmul_narrow;
+    return &kernels->matmul[layout_kind(layout)];
+}
+
 bool isa_available(enum isa isa)
 {
     return cpu_kernels_for(isa) != NULL;

@@ -2,6 +2,7 @@
  *
  * Each row of input is prepared once, however many routes it has. A task is one tile of one expert
  * against a chunk of that expert's routes, whose inputs a thread gathers when it reaches the chunk.
+ * Where matrices need different inputs, as with column orders, it prepares them itself instead.
  */
 #include <assert.h>
 #include <string.h>
@@ -37,6 +38,7 @@ struct expert_job {
     const struct route_groups *groups;
     enum expert_matrix first_matrix;
     const struct matmul_kernel *kernel; /* Of the first matrix. */
+    bool shares_inputs;                 /* Every matrix takes what that kernel prepares. */
     uint32_t block_count, tile_count, prepare_rows;
     uint32_t gathered[THREAD_POOL_MAX_THREADS]; /* Each thread's chunk, plus 1. */
 };
@@ -60,7 +62,7 @@ struct scratch_size cpu_experts_scratch(const struct backend_limits *limits)
     const size_t row_bytes = DIV_UP((size_t)limits->columns, BLOCK_COLUMNS) * MAX_INPUT_BLOCK_BYTES;
     return (struct scratch_size){
         .shared_bytes = MAX_OF(limits->rows, limits->routes) * row_bytes,
-        .thread_bytes = 2 * sizeof(float) * CHUNK_SUMS + CHUNK_ROUTES * row_bytes,
+        .thread_bytes = 2 * sizeof(float) * CHUNK_SUMS + (2 * CHUNK_ROUTES + 1) * row_bytes,
     };
 }
 
@@ -119,30 +121,61 @@ static void prepare_rows(void *context, uint32_t task, uint32_t thread)
                              job->kernel->input_block_bytes);
 }
 
-/* A chunk's inputs as multiply() takes them: by block, and then by token. */
-static const void *inputs_of(struct expert_job *job, uint32_t index, uint32_t thread, char *room)
-{
-    const struct chunk *chunk = &job->groups->chunks[index];
-    const uint32_t *rows =
-        (job->op->expanding ? job->groups->token_rows : job->groups->places) + chunk->first;
-    if (chunk->count == 1)
-        return prepared_row(job, rows[0]);
-    if (job->gathered[thread] == index + 1)
-        return room;
-    job->gathered[thread] = index + 1;
-    const size_t bytes = job->kernel->input_block_bytes;
-    for (size_t token = 0; token < chunk->count; token++) {
-        const char *from = prepared_row(job, rows[token]);
-        for (size_t block = 0; block < job->block_count; block++)
-            memcpy(room + (block * chunk->count + token) * bytes, from + block * bytes, bytes);
-    }
-    return room;
-}
-
 static const struct matrix *matrix_of(const struct expert_job *job, const struct chunk *chunk,
                                       enum expert_matrix which)
 {
     return &job->op->experts[chunk->expert].matrices[which];
+}
+
+static const uint32_t *input_rows_of(const struct expert_job *job, const struct chunk *chunk)
+{
+    return (job->op->expanding ? job->groups->token_rows : job->groups->places) + chunk->first;
+}
+
+/* These two write a chunk's inputs as multiply() takes them: by block, and then by token. */
+static void gather_chunk(const struct expert_job *job, const struct chunk *chunk, char *out)
+{
+    const size_t bytes = job->kernel->input_block_bytes;
+    for (size_t token = 0; token < chunk->count; token++) {
+        const char *from = prepared_row(job, input_rows_of(job, chunk)[token]);
+        for (size_t block = 0; block < job->block_count; block++)
+            memcpy(out + (block * chunk->count + token) * bytes, from + block * bytes, bytes);
+    }
+}
+
+static void prepare_chunk(const struct expert_job *job, const struct chunk *chunk,
+                          enum expert_matrix which, float *room, char *out)
+{
+    const struct matrix *weights = matrix_of(job, chunk, which);
+    const struct matmul_kernel *kernel = cpu_matmul_kernel(job->cpu->kernels, weights->layout);
+    const size_t bytes = kernel->input_block_bytes;
+    for (size_t token = 0; token < chunk->count; token++)
+        cpu_prepare_input(kernel, weights, cpu_row(job->op->in, input_rows_of(job, chunk)[token]),
+                          room, out + token * bytes, chunk->count * bytes);
+}
+
+/* Gives the inputs of the chunk's first matrix, and those of its second. */
+static void find_inputs(struct expert_job *job, uint32_t index, uint32_t thread, float *room,
+                        char *inputs[2])
+{
+    const struct chunk *chunk = &job->groups->chunks[index];
+    if (job->shares_inputs && chunk->count == 1) {
+        inputs[0] = inputs[1] = prepared_row(job, input_rows_of(job, chunk)[0]);
+        return;
+    }
+    const size_t row_bytes = (size_t)job->block_count * MAX_INPUT_BLOCK_BYTES;
+    inputs[0] = (char *)room + row_bytes;
+    inputs[1] = inputs[0] + (job->shares_inputs ? 0 : chunk->count * row_bytes);
+    if (job->gathered[thread] == index + 1)
+        return;
+    job->gathered[thread] = index + 1;
+    if (job->shares_inputs) {
+        gather_chunk(job, chunk, inputs[0]);
+        return;
+    }
+    prepare_chunk(job, chunk, job->first_matrix, room, inputs[0]);
+    if (job->op->expanding)
+        prepare_chunk(job, chunk, EXPERT_UP, room, inputs[1]);
 }
 
 /* `column` is one of the result's, and so a row of the whole matrix. */
@@ -167,11 +200,11 @@ static void multiply(const struct expert_job *job, uint32_t index, enum expert_m
 {
     const struct chunk *chunk = &job->groups->chunks[index];
     const struct matrix *weights = matrix_of(job, chunk, which);
-    const struct matmul_kernel *kernel = &job->cpu->kernels->matmul[weights->layout];
-    assert(kernel->prepare == job->kernel->prepare);
+    const struct matmul_kernel *kernel = cpu_matmul_kernel(job->cpu->kernels, weights->layout);
     if (column + TILE_ROWS == job->op->columns.end && index + 1 < job->groups->chunk_count)
         fetch_head(job, chunk + 1, which);
-    kernel->multiply(tile_at(weights, column), job->block_count, inputs, chunk->count, sums);
+    kernel->multiply(weights->layout, tile_at(weights, column), job->block_count, inputs,
+                     chunk->count, sums);
 }
 
 static void compute_tile(void *context, uint32_t task, uint32_t thread)
@@ -183,10 +216,11 @@ static void compute_tile(void *context, uint32_t task, uint32_t thread)
     const struct chunk *chunk = &job->groups->chunks[index];
     float *sums = cpu_thread_scratch(job->cpu, thread);
     float *factors = sums + CHUNK_SUMS;
-    const void *inputs = inputs_of(job, index, thread, (char *)(factors + CHUNK_SUMS));
-    multiply(job, index, job->first_matrix, column, inputs, sums);
+    char *inputs[2];
+    find_inputs(job, index, thread, factors + CHUNK_SUMS, inputs);
+    multiply(job, index, job->first_matrix, column, inputs[0], sums);
     if (op->expanding)
-        multiply(job, index, EXPERT_UP, column, inputs, factors);
+        multiply(job, index, EXPERT_UP, column, inputs[1], factors);
     job->cpu->kernels->finish(&(struct finish_args){
         .sums = sums,
         .factors = op->expanding ? factors : NULL,
@@ -196,6 +230,18 @@ static void compute_tile(void *context, uint32_t task, uint32_t thread)
         .out_stride = op->out.stride,
         .out_rows = job->groups->places + chunk->first,
     });
+}
+
+static bool can_share_inputs(const struct expert_job *job, const struct matrix *first)
+{
+    bool shares = first->buffer->column_order == NULL;
+    for (uint32_t i = 0; i < job->groups->chunk_count && shares; i++) {
+        const struct chunk *chunk = &job->groups->chunks[i];
+        shares = cpu_same_inputs(job->cpu, first, matrix_of(job, chunk, job->first_matrix)) &&
+                 (!job->op->expanding ||
+                  cpu_same_inputs(job->cpu, first, matrix_of(job, chunk, EXPERT_UP)));
+    }
+    return shares;
 }
 
 void cpu_expert_matmul(struct backend *backend, const struct expert_matmul_op *op)
@@ -213,9 +259,11 @@ void cpu_expert_matmul(struct backend *backend, const struct expert_matmul_op *o
     const struct matrix *first = matrix_of(&job, job.groups->chunks, job.first_matrix);
     assert(first->buffer != NULL && first->columns <= cpu->limits.columns);
     assert(op->in_rows <= MAX_OF(cpu->limits.rows, cpu->limits.routes));
-    job.kernel = &cpu->kernels->matmul[first->layout];
+    job.kernel = cpu_matmul_kernel(cpu->kernels, first->layout);
+    job.shares_inputs = can_share_inputs(&job, first);
     job.block_count = DIV_UP(first->columns, BLOCK_COLUMNS);
     job.prepare_rows = DIV_UP(PREPARE_VALUES, first->columns);
-    thread_pool_run(cpu->pool, DIV_UP(op->in_rows, job.prepare_rows), prepare_rows, &job);
+    if (job.shares_inputs)
+        thread_pool_run(cpu->pool, DIV_UP(op->in_rows, job.prepare_rows), prepare_rows, &job);
     thread_pool_run(cpu->pool, job.groups->chunk_count * job.tile_count, compute_tile, &job);
 }

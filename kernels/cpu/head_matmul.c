@@ -25,7 +25,7 @@ static void multiply_head(void *context, uint32_t task, uint32_t thread)
     const struct head_job *job = context;
     const struct head_matmul_op *op = job->op;
     const struct matrix *weights = &op->weights;
-    const struct matmul_kernel *kernel = &job->cpu->kernels->matmul[weights->layout];
+    const struct matmul_kernel *kernel = cpu_matmul_kernel(job->cpu->kernels, weights->layout);
     const size_t head = op->heads.begin + task / job->chunk_count;
     const uint32_t first_token = task % job->chunk_count * CHUNK_TOKENS;
     const uint32_t tokens = MIN_OF(op->rows - first_token, (uint32_t)CHUNK_TOKENS);
@@ -38,7 +38,8 @@ static void multiply_head(void *context, uint32_t task, uint32_t thread)
                         tokens * kernel->input_block_bytes);
     for (size_t row = head * op->head_rows; row < (head + 1) * op->head_rows; row += TILE_ROWS) {
         assert(row - weights->first_row < weights->rows);
-        kernel->multiply(weights->buffer->data +
+        kernel->multiply(weights->layout,
+                         weights->buffer->data +
                              (row - weights->first_row) / TILE_ROWS * tile_bytes,
                          block_count, space->inputs, tokens, space->sums);
         job->cpu->kernels->finish(&(struct finish_args){

@@ -9,16 +9,17 @@
 #include "base/pages.h"
 #include "base/random.h"
 #include "kernels/half.h"
+#include "kernels/layout_form.h"
 
 enum {
     CAPACITY = 4096,
-    MAX_BLOCKS = 3,
-    MAX_TOKENS = 27
+    MAX_BLOCKS = MAX_GROUP_COLUMNS / BLOCK_COLUMNS + 2,
+    MATMUL_ROUNDS = 16,
 };
 
 struct trial {
     alignas(MATRIX_ALIGNMENT) float out[CAPACITY]; /* What is compared. */
-    float a[CAPACITY], b[CAPACITY], c[CAPACITY];
+    float a[MAX_BLOCKS * BLOCK_COLUMNS * TILE_ROWS], b[CAPACITY], c[CAPACITY];
     const struct cpu_kernels *kernels;
     uint64_t random;
 };
@@ -64,33 +65,52 @@ static enum filling any_filling(struct trial *trial)
     return (enum filling)random_below(&trial->random, FILL_COUNT);
 }
 
-/* Integer weights may hold any byte, though our quantisers do not write them all. */
+/* Codes and sub-scales may have any value, though no rounding gives them all. */
 static void make_tile(struct trial *trial, enum layout layout, uint32_t blocks, uint8_t *tile)
 {
-    static const int constant_bytes[] = {0x00, 0xff};
+    static const int constant_bytes[] = {0x00, 0xff, 0x80};
+    const struct layout_form form = layout_form_of(layout);
     const uint32_t columns = blocks * BLOCK_COLUMNS;
     fill(trial, FILL_WIDE, trial->a, (size_t)TILE_ROWS * columns);
     layout_pack_tile(layout, trial->a, TILE_ROWS, columns, tile);
-    const uint32_t style = random_below(&trial->random, 4);
-    for (size_t i = 0; layout_is_integer(layout) && i < layout_tile_bytes(layout, columns); i++)
-        if (i % layout_block_bytes(layout) >= BLOCK_SCALE_BYTES)
-            tile[i] = (uint8_t)(style < 2 ? constant_bytes[style]
-                                          : (int)random_below(&trial->random, 256));
+    const uint32_t style = random_below(&trial->random, 6);
+    if (layout_is_float(layout) || layout_kind(layout) == LAYOUT_FP8)
+        return;
+    const size_t scales_end = form.has_zeros ? form_zeros_offset(form) : form_subs_offset(form);
+    for (size_t span = 0, size = layout_tile_bytes(layout, columns); span < size;
+         span += form_span_bytes(form)) {
+        for (size_t i = scales_end; i < form_span_bytes(form) && span + i < size; i++) {
+            const bool is_code = i >= form_header_bytes(form);
+            int byte = style < COUNT_OF(constant_bytes) && is_code
+                           ? constant_bytes[style]
+                           : (int)random_below(&trial->random, 256);
+            if (!is_code && form.sub_columns != 0 && layout != LAYOUT_Q2_K && layout != LAYOUT_Q6_K)
+                byte = byte % 64 - (form.has_min ? 0 : 32);
+            tile[span + i] = (uint8_t)byte;
+        }
+    }
 }
 
 static void try_matmul(struct trial *trial, uint32_t index)
 {
-    const enum layout layout = (enum layout)(index % LAYOUT_COUNT);
-    const uint32_t tokens = 1 + index / LAYOUT_COUNT % MAX_TOKENS;
-    const uint32_t blocks = 1 + random_below(&trial->random, MAX_BLOCKS);
-    const struct matmul_kernel *kernel = &trial->kernels->matmul[layout];
+    static const uint8_t token_counts[MATMUL_ROUNDS] = {1, 1, 1, 2,  3,  4,  5,  6,
+                                                        7, 8, 9, 11, 12, 13, 16, 27};
+    const enum layout layout = layout_sample(index / MATMUL_ROUNDS);
+    const uint32_t tokens = token_counts[index % MATMUL_ROUNDS];
+    /* Few tokens leave time to go beyond a whole span. */
+    const uint32_t blocks = random_below(&trial->random, 2) + 1 +
+                            (tokens <= 3 ? form_span_blocks(layout_form_of(layout)) : 0);
+    const struct matmul_kernel *kernel = cpu_matmul_kernel(trial->kernels, layout);
     make_tile(trial, layout, blocks, (uint8_t *)trial->b);
     for (size_t t = 0; t < tokens; t++) {
-        fill(trial, any_filling(trial), trial->a, (size_t)blocks * BLOCK_COLUMNS);
+        /* One value that is not finite would hide all others, so only later tokens have them. */
+        const enum filling filling =
+            (enum filling)random_below(&trial->random, t < 2 ? FILL_SPECIAL : FILL_COUNT);
+        fill(trial, filling, trial->a, (size_t)blocks * BLOCK_COLUMNS);
         kernel->prepare(trial->a, blocks, (char *)trial->c + t * kernel->input_block_bytes,
                         tokens * kernel->input_block_bytes);
     }
-    kernel->multiply(trial->b, blocks, trial->c, tokens, trial->out);
+    kernel->multiply(layout, trial->b, blocks, trial->c, tokens, trial->out);
 }
 
 static void try_finish(struct trial *trial, uint32_t index)
@@ -219,7 +239,7 @@ static const struct {
     void (*run)(struct trial *, uint32_t index);
     uint32_t count;
 } cases[] = {
-    {"matmul", try_matmul, 2 * LAYOUT_COUNT *MAX_TOKENS},
+    {"matmul", try_matmul, MATMUL_ROUNDS *LAYOUT_SAMPLE_COUNT},
     {"finish", try_finish, 120},
     {"attention panel", try_panel, 84},
     {"transpose", try_transpose, 2},

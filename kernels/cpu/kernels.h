@@ -24,27 +24,24 @@ enum {
     MAX_INPUT_BLOCK_BYTES = BLOCK_COLUMNS * sizeof(float),
 };
 
+/* Converts block_count blocks of one token, and writes them stride_bytes apart. */
+typedef void prepare_function(const float *input, uint32_t block_count, void *out,
+                              size_t stride_bytes);
+/* inputs[block][token] comes from prepare(); sums[token][32] is aligned to 64 bytes. */
+typedef void multiply_function(enum layout layout, const void *tile, uint32_t block_count,
+                               const void *inputs, uint32_t tokens, float *sums);
+
 /* Multiplies one tile of weights by some tokens' inputs.
  *
- * Float layouts: sum = fma(weight, input, sum), from 0, along the columns.
  * Integer layouts: each block of an input is quantised (see input_block.h); then, block by block,
- * sum = fma(exact integer dot product * input scale, weight scale, sum). */
+ * sum = fma(exact integer dot product * input scale, weight scale, sum), and for each offset of the
+ * weights, sum = fma(sum of the input's levels * input scale, offset, sum).
+ * Others: sum = fma(weight, input, sum), from 0, along the columns. */
 struct matmul_kernel {
     size_t input_block_bytes;
-    /* Converts block_count blocks of one token, and writes them stride_bytes apart. */
-    void (*prepare)(const float *input, uint32_t block_count, void *out, size_t stride_bytes);
-    /* inputs[block][token] comes from prepare(); sums[token][32] is aligned to 64 bytes. */
-    void (*multiply)(const void *tile, uint32_t block_count, const void *inputs, uint32_t tokens,
-                     float *sums);
+    prepare_function *prepare;
+    multiply_function *multiply;
 };
-
-/* Defines a multiply() as a function of several layouts, specialised to one. */
-#define DEFINE_MULTIPLY(name, general, layout)                                             \
-    void name(const void *tile, uint32_t block_count, const void *inputs, uint32_t tokens, \
-              float *sums)                                                                 \
-    {                                                                                      \
-        general(layout, tile, block_count, inputs, tokens, sums);                          \
-    }
 
 /* out (+)= activation(sums + bias) * (factors + factor_bias), over 32 columns of each token. */
 struct finish_args {
@@ -90,7 +87,8 @@ struct softmax_state {
 };
 
 struct cpu_kernels {
-    struct matmul_kernel matmul[LAYOUT_COUNT];
+    struct matmul_kernel matmul[LAYOUT_COUNT]; /* By kind; see cpu_matmul_kernel(). */
+    struct matmul_kernel matmul_narrow;        /* For groups of 16 columns. */
     void (*finish)(const struct finish_args *args);
     void (*panel_f16)(const struct panel_args *args);
     void (*transpose_f16)(const uint16_t *in, uint16_t *out); /* Of 32 by 32. */
@@ -121,6 +119,9 @@ extern const struct cpu_kernels cpu_kernels_scalar;
 extern const struct cpu_kernels cpu_kernels_avx2;
 extern const struct cpu_kernels cpu_kernels_avx512;
 extern const struct cpu_kernels cpu_kernels_neon;
+
+const struct matmul_kernel *cpu_matmul_kernel(const struct cpu_kernels *kernels,
+                                              enum layout layout);
 
 /* NULL unless the ISA is available. */
 const struct cpu_kernels *cpu_kernels_for(enum isa isa);

@@ -4,7 +4,7 @@
 
 #include "base/macros.h"
 #include "kernels/cpu/input_block.h"
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/matmul_scalar.h"
 #include "kernels/exact_math.h"
 #include "kernels/exp_constants.h"
 
@@ -15,80 +15,6 @@ static float fold_lanes(float *lanes)
             lanes[i] += lanes[half + i];
     return lanes[0];
 }
-
-static void prepare_float(const float *input, uint32_t block_count, void *out, size_t stride_bytes)
-{
-    for (size_t b = 0; b < block_count; b++)
-        memcpy((char *)out + b * stride_bytes, input + b * BLOCK_COLUMNS, MAX_INPUT_BLOCK_BYTES);
-}
-
-static void prepare_integer(const float *input, uint32_t block_count, void *out,
-                            size_t stride_bytes)
-{
-    for (size_t b = 0; b < block_count; b++, input += BLOCK_COLUMNS) {
-        uint32_t largest_bits = 0;
-        for (int k = 0; k < BLOCK_COLUMNS; k++)
-            largest_bits = MAX_OF(largest_bits, float_bits(fabsf(input[k])));
-        struct input_scale scale = input_scale_for(largest_bits);
-        struct input_block *block = (struct input_block *)((char *)out + b * stride_bytes);
-        *block = (struct input_block){.scale = scale.scale};
-        for (int k = 0; k < BLOCK_COLUMNS && !isnan(scale.scale); k++)
-            block->levels[k] =
-                (int8_t)((input[k] * scale.inverse + ROUNDING_SHIFT) - ROUNDING_SHIFT);
-    }
-}
-
-static void add_float_block(enum layout layout, const void *block, uint32_t row,
-                            const float *inputs, uint32_t tokens, float *sums)
-{
-    float weights[BLOCK_COLUMNS];
-    layout_block_values(layout, block, row, weights);
-    for (size_t t = 0; t < tokens; t++) {
-        float *sum = &sums[t * TILE_ROWS + row];
-        for (size_t k = 0; k < BLOCK_COLUMNS; k++)
-            *sum = fmaf(weights[k], inputs[t * BLOCK_COLUMNS + k], *sum);
-    }
-}
-
-static void add_integer_block(enum layout layout, const void *block, uint32_t row,
-                              const struct input_block *inputs, uint32_t tokens, float *sums)
-{
-    int8_t levels[BLOCK_COLUMNS];
-    layout_block_levels(layout, block, row, levels);
-    float weight_scale = layout_block_scale(block, row);
-    for (size_t t = 0; t < tokens; t++) {
-        int32_t dot = 0;
-        for (int k = 0; k < BLOCK_COLUMNS; k++)
-            dot += levels[k] * inputs[t].levels[k];
-        float *sum = &sums[t * TILE_ROWS + row];
-        *sum = fmaf((float)dot * inputs[t].scale, weight_scale, *sum);
-    }
-}
-
-static void multiply(enum layout layout, const void *tile, uint32_t block_count, const void *inputs,
-                     uint32_t tokens, float *sums)
-{
-    memset(sums, 0, sizeof(float) * tokens * TILE_ROWS);
-    for (size_t b = 0; b < block_count; b++) {
-        const void *block = (const char *)tile + b * layout_block_bytes(layout);
-        for (uint32_t row = 0; row < TILE_ROWS; row++) {
-            if (layout_is_integer(layout))
-                add_integer_block(layout, block, row,
-                                  (const struct input_block *)inputs + b * tokens, tokens, sums);
-            else
-                add_float_block(layout, block, row,
-                                (const float *)inputs + b * tokens * BLOCK_COLUMNS, tokens, sums);
-        }
-    }
-}
-
-#define STATIC_MULTIPLY(name, layout) static DEFINE_MULTIPLY(name, multiply, layout)
-STATIC_MULTIPLY(multiply_f32, LAYOUT_F32)
-STATIC_MULTIPLY(multiply_f16, LAYOUT_F16)
-STATIC_MULTIPLY(multiply_bf16, LAYOUT_BF16)
-STATIC_MULTIPLY(multiply_q8, LAYOUT_Q8)
-STATIC_MULTIPLY(multiply_q4, LAYOUT_Q4)
-STATIC_MULTIPLY(multiply_fp8, LAYOUT_FP8)
 
 static float activate(enum activation activation, float x)
 {
@@ -227,16 +153,30 @@ static float exp_sum(const float *values, uint32_t count, float max, float scale
     return fold_lanes(sums);
 }
 
+#define IN_FLOATS                                                          \
+    {                                                                      \
+        MAX_INPUT_BLOCK_BYTES, scalar_prepare_float, scalar_multiply_float \
+    }
+#define IN_INTEGERS                                                                 \
+    {                                                                               \
+        sizeof(struct input_block), scalar_prepare_integer, scalar_multiply_integer \
+    }
+
 const struct cpu_kernels cpu_kernels_scalar = {
     .matmul =
         {
-            [LAYOUT_F32] = {MAX_INPUT_BLOCK_BYTES, prepare_float, multiply_f32},
-            [LAYOUT_F16] = {MAX_INPUT_BLOCK_BYTES, prepare_float, multiply_f16},
-            [LAYOUT_BF16] = {MAX_INPUT_BLOCK_BYTES, prepare_float, multiply_bf16},
-            [LAYOUT_Q8] = {sizeof(struct input_block), prepare_integer, multiply_q8},
-            [LAYOUT_Q4] = {sizeof(struct input_block), prepare_integer, multiply_q4},
-            [LAYOUT_FP8] = {MAX_INPUT_BLOCK_BYTES, prepare_float, multiply_fp8},
+            [LAYOUT_F32] = IN_FLOATS,      [LAYOUT_F16] = IN_FLOATS,
+            [LAYOUT_BF16] = IN_FLOATS,     [LAYOUT_Q8] = IN_INTEGERS,
+            [LAYOUT_Q4] = IN_INTEGERS,     [LAYOUT_FP8] = IN_FLOATS,
+            [LAYOUT_Q4_1] = IN_INTEGERS,   [LAYOUT_Q5_0] = IN_INTEGERS,
+            [LAYOUT_Q5_1] = IN_INTEGERS,   [LAYOUT_Q2_K] = IN_INTEGERS,
+            [LAYOUT_Q3_K] = IN_INTEGERS,   [LAYOUT_Q4_K] = IN_INTEGERS,
+            [LAYOUT_Q5_K] = IN_INTEGERS,   [LAYOUT_Q6_K] = IN_INTEGERS,
+            [LAYOUT_IQ4_NL] = IN_INTEGERS, [LAYOUT_IQ4_XS] = IN_INTEGERS,
+            [LAYOUT_INT4] = IN_INTEGERS,   [LAYOUT_INT8] = IN_INTEGERS,
+            [LAYOUT_NF4] = IN_FLOATS,      [LAYOUT_FP4] = IN_FLOATS,
         },
+    .matmul_narrow = IN_FLOATS,
     .finish = finish,
     .panel_f16 = panel_f16,
     .transpose_f16 = transpose_f16,

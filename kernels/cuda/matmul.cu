@@ -233,7 +233,7 @@ void cuda_matmul(struct cuda_queue *queue, const struct matmul_op *op, void *scr
     Planner planner = planner_for(queue, op, scratch);
     if (op->gated)
         return queue_gated(&planner);
-    for (int layout = 0; layout < LAYOUT_COUNT; layout++)
+    for (int layout = 0; layout < LAYOUT_DEVICE_COUNT; layout++)
         queue_layout(&planner, (enum layout)layout);
 }
 

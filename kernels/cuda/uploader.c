@@ -111,6 +111,9 @@ static void destroy(struct uploader *uploader, struct cuda_buffer *buffer)
 enum status uploader_hold(struct uploader *uploader, const struct packed_matrix *matrix,
                           struct cuda_buffer **out, struct error *err)
 {
+    if ((int)matrix->layout >= LAYOUT_DEVICE_COUNT || matrix->column_order != NULL)
+        return error_set(err, STATUS_UNSUPPORTED, "GPUs do not run %s weights; use --device cpu",
+                         layout_name(matrix->layout));
     *out = hold_existing(uploader, matrix);
     if (*out != NULL)
         return STATUS_OK;

@@ -250,7 +250,7 @@ template <typename Visit> void with_layout(enum layout layout, Visit visit)
         return visit(Q4Weights{});
     case LAYOUT_FP8:
         return visit(Fp8Weights{});
-    case LAYOUT_COUNT:
+    default:
         assert(false);
     }
 }

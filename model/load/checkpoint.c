@@ -105,8 +105,10 @@ void checkpoint_close(struct checkpoint *checkpoint)
         close(checkpoint->files[i].fd);
         free(checkpoint->files[i].path);
     }
-    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         free(checkpoint->tensors[i].name);
+        free(checkpoint->tensors[i].details);
+    }
     free(checkpoint->tensors);
     free(checkpoint);
 }

@@ -36,6 +36,16 @@ struct stored_tensor {
     /* Writes count values, from the row-major index `first` on. NULL for an unsupported type. */
     enum status (*read)(const struct stored_tensor *tensor, uint64_t first, size_t count,
                         float *out, struct error *err);
+    /* For a quantised matrix: stores `count` rows, from `first` on, in `layout` and without
+     * rounding, as the rows from `at` on of some tiles that began as zeros. The rows of a stack are
+     * numbered on from one matrix to the next. */
+    enum status (*pack_rows)(const struct stored_tensor *tensor, uint64_t first, uint32_t count,
+                             void *tiles, uint32_t at, struct error *err);
+    /* Unless NULL, pack_rows() moves the columns, and this writes the packed_matrix's order. */
+    enum status (*column_order)(const struct stored_tensor *tensor, uint32_t *out,
+                                struct error *err);
+    bool column_major; /* Its file keeps a column together, so it is best read many rows at once. */
+    void *details;     /* Its reader's own; freed with the checkpoint. */
 };
 
 struct checkpoint {

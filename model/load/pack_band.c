@@ -20,7 +20,7 @@ struct stretch {
 
 uint32_t pack_band_rows(const struct pack_entry *entry)
 {
-    return entry->transposed ? TRANSPOSED_BAND_ROWS : TILE_ROWS;
+    return entry->transposed || entry->source->column_major ? TRANSPOSED_BAND_ROWS : TILE_ROWS;
 }
 
 size_t pack_band_scratch_floats(const struct pack_entry *entry)
@@ -92,11 +92,26 @@ static enum status copy_fp8_tile(const struct pack_entry *entry, uint32_t first,
     return STATUS_OK;
 }
 
+static enum status copy_rows(const struct pack_entry *entry, uint32_t first, uint32_t rows,
+                             uint8_t *out, struct error *err)
+{
+    memset(out, 0, layout_matrix_bytes(entry->layout, rows, entry->columns));
+    for (uint32_t row = 0; row < rows;) {
+        const struct stretch stretch = stretch_at(entry, first + row, first + rows);
+        TRY(entry->source->pack_rows(entry->source, stretch.run_start + stretch.offset,
+                                     stretch.rows, out, row, err));
+        row += stretch.rows;
+    }
+    return STATUS_OK;
+}
+
 enum status pack_band(const struct pack_entry *entry, uint32_t index, float *scratch, uint8_t *out,
                       struct error *err)
 {
     const uint32_t first = index * pack_band_rows(entry);
     const uint32_t rows = MIN_OF(pack_band_rows(entry), entry->rows - first);
+    if (pack_entry_is_copied(entry))
+        return copy_rows(entry, first, rows, out, err);
     if (entry->layout == LAYOUT_FP8 && entry->source->layout == LAYOUT_FP8)
         return copy_fp8_tile(entry, first, rows, scratch, out, err);
     for (uint32_t row = 0; row < rows;) {
@@ -120,6 +135,8 @@ enum status pack_band(const struct pack_entry *entry, uint32_t index, float *scr
 enum status pack_vector(const struct pack_entry *entry, float *out, struct error *err)
 {
     memset(out, 0, entry->size_bytes);
+    if (entry->column_order != NULL)
+        return entry->source->column_order(entry->source, (uint32_t *)out, err);
     TRY(entry->source->read(entry->source, entry->first_row + entry->skipped_rows, entry->rows, out,
                             err));
     for (uint32_t i = 0; entry->divisor != 0 && i < entry->rows; i++)

@@ -12,6 +12,7 @@ enum {
      */
     ENTRIES_PER_LAYER = 2 * (LAYER_NORM_COUNT + LAYER_LINEAR_COUNT) + LATENT_MATRIX_COUNT + 2 + 2,
     ENTRIES_OUTSIDE_LAYERS = 5,
+    ENTRIES_PER_MATRIX = 2, /* It may have a column order. */
 };
 
 static enum status add_norm(struct planner *planner, struct name stem, uint32_t size,
@@ -71,7 +72,7 @@ static enum status add_linear(struct planner *planner, uint32_t index, enum laye
                      &entry.source));
     /* Turned over, FP8's scales would no longer be shared along a row. */
     entry.layout = planner_layout(planner, entry.source);
-    if (entry.transposed && entry.layout == LAYOUT_FP8)
+    if (entry.transposed && layout_kind(entry.layout) == LAYOUT_FP8)
         entry.layout = planner_float_layout(planner, entry.source);
     planner_append(planner, entry, kept);
     if (!shapes[which].bias)
@@ -213,9 +214,10 @@ enum status pack_plan_make(struct pack_plan *plan, const struct checkpoint *chec
     const size_t layer_count = model->config.description.layer_count;
     const size_t expert_count = layer_count * model->config.description.moe.gating.expert_count;
     model->experts = calloc(MAX_OF(expert_count, 1), sizeof *model->experts);
-    plan->entries = calloc(layer_count * ENTRIES_PER_LAYER + expert_count * EXPERT_MATRIX_COUNT +
-                               ENTRIES_OUTSIDE_LAYERS,
-                           sizeof *plan->entries);
+    plan->entries =
+        calloc(ENTRIES_PER_MATRIX * (layer_count * ENTRIES_PER_LAYER +
+                                     expert_count * EXPERT_MATRIX_COUNT + ENTRIES_OUTSIDE_LAYERS),
+               sizeof *plan->entries);
     planner.plan = plan;
     planner.used = calloc(checkpoint->tensor_count, sizeof *planner.used);
     enum status status = model->experts == NULL || plan->entries == NULL || planner.used == NULL
@@ -234,7 +236,7 @@ enum status pack_plan_make_expert(struct pack_plan *plan, const struct checkpoin
     struct planner planner;
     TRY(planner_start(&planner, checkpoint, options, config, err));
     planner.plan = plan;
-    plan->entries = calloc(EXPERT_MATRIX_COUNT, sizeof *plan->entries);
+    plan->entries = calloc((size_t)ENTRIES_PER_MATRIX * EXPERT_MATRIX_COUNT, sizeof *plan->entries);
     return plan->entries == NULL ? error_no_memory(err) : plan_expert(&planner, id, weights);
 }
 
@@ -250,8 +252,10 @@ void pack_plan_bind(const struct pack_plan *plan, const uint8_t *data)
         const struct pack_entry *entry = &plan->entries[i];
         const void *bytes = data + entry->offset_bytes;
         if (entry->matrix != NULL)
-            *entry->matrix = (struct packed_matrix){entry->layout, entry->rows, entry->columns,
-                                                    bytes, entry->skipped_rows};
+            *entry->matrix = (struct packed_matrix){
+                entry->layout, entry->rows, entry->columns, bytes, entry->skipped_rows, NULL};
+        else if (entry->column_order != NULL)
+            *entry->column_order = bytes;
         else
             *entry->vector = bytes;
     }

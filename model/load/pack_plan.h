@@ -23,9 +23,17 @@ struct pack_entry {
     float divisor;    /* Of a vector's values; 0 for none. */
     enum layout layout;
     uint64_t offset_bytes, size_bytes;
-    struct packed_matrix *matrix; /* What to point at the packed bytes; one of these is NULL. */
+    struct packed_matrix *matrix; /* What to point at the packed bytes; two of these are NULL. */
     const float **vector;
+    const uint32_t **column_order; /* Packed like a vector, after its matrix. */
 };
+
+/* Whether a matrix takes its source's quantised weights as they are. */
+static inline bool pack_entry_is_copied(const struct pack_entry *entry)
+{
+    return entry->source->pack_rows != NULL && entry->layout == entry->source->layout &&
+           !entry->transposed;
+}
 
 /* It borrows the checkpoint and the model. */
 struct pack_plan {

@@ -116,17 +116,12 @@ enum layout planner_layout(const struct planner *planner, const struct stored_te
     return planner->options->quantise ? planner->options->layout : source->layout;
 }
 
-static bool is_plain_float(enum layout layout)
-{
-    return layout == LAYOUT_F32 || layout == LAYOUT_F16 || layout == LAYOUT_BF16;
-}
-
 enum layout planner_float_layout(const struct planner *planner, const struct stored_tensor *source)
 {
     const enum layout layout = planner_layout(planner, source);
-    if (is_plain_float(layout))
+    if (layout_is_float(layout))
         return layout;
-    if (is_plain_float(source->layout))
+    if (layout_is_float(source->layout))
         return source->layout;
     /* Only F32 holds a byte times its scale, but beside integers BF16 is fine enough. */
     return layout_is_integer(layout) ? LAYOUT_BF16 : LAYOUT_F32;
@@ -138,7 +133,7 @@ static uint64_t bytes_of(const struct pack_entry *entry)
                                  : ROUND_UP(entry->rows, TILE_ROWS) * sizeof(float);
 }
 
-void planner_append(struct planner *planner, struct pack_entry entry, struct range kept)
+static void append(struct planner *planner, struct pack_entry entry, struct range kept)
 {
     struct pack_plan *plan = planner->plan;
     plan->whole_size_bytes += bytes_of(&entry);
@@ -157,6 +152,16 @@ void planner_append(struct planner *planner, struct pack_entry entry, struct ran
     plan->checksum = XXH3_64bits_withSeed(facts, sizeof facts, plan->checksum);
     plan->checksum =
         XXH3_64bits_withSeed(entry.source->name, strlen(entry.source->name), plan->checksum);
+}
+
+void planner_append(struct planner *planner, struct pack_entry entry, struct range kept)
+{
+    append(planner, entry, kept);
+    if (entry.matrix == NULL || entry.source->column_order == NULL || !pack_entry_is_copied(&entry))
+        return;
+    const struct pack_entry order = {
+        .source = entry.source, .rows = entry.columns, .column_order = &entry.matrix->column_order};
+    append(planner, order, (struct range){0, range_is_empty(kept) ? 0 : entry.columns});
 }
 
 enum status planner_add_vector(struct planner *planner, struct name name, uint32_t size,

@@ -7,6 +7,7 @@
 #include "kernels/cpu/input_block.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/exp_constants.h"
+#include "kernels/layout_form.h"
 
 /* Inlined and unrolled with constant arguments, arrays of vectors become registers. */
 #define INLINE static inline __attribute__((always_inline))
@@ -120,10 +121,19 @@ INLINE vfloat add_scaled(vfloat sums, vfloat dots, float scale, float correction
                       sums);
 }
 
-typedef void prepare_function(const float *input, uint32_t block_count, void *out,
-                              size_t stride_bytes);
-typedef void multiply_function(const void *tile, uint32_t block_count, const void *inputs,
-                               uint32_t tokens, float *sums);
+/* Defines a multiply() as a function of several layouts, specialised to one. */
+#define DEFINE_MULTIPLY(name, general, kind)                                                  \
+    void name(enum layout layout, const void *tile, uint32_t block_count, const void *inputs, \
+              uint32_t tokens, float *sums)                                                   \
+    {                                                                                         \
+        (void)layout;                                                                         \
+        general(kind, tile, block_count, inputs, tokens, sums);                               \
+    }
+
+INLINE size_t layout_block_bytes(enum layout kind)
+{
+    return form_span_bytes(layout_form_of(kind));
+}
 
 prepare_function KERNEL(prepare_float), KERNEL(prepare_q8), KERNEL(prepare_q4);
 multiply_function KERNEL(multiply_f32), KERNEL(multiply_f16), KERNEL(multiply_bf16),

@@ -98,7 +98,7 @@ struct packed_matrix matmul_rig_pack(enum layout layout, const float *values, ui
         ck_assert(layout_pack_tile(layout, values + (size_t)row * columns,
                                    MIN_OF(rows - row, (uint32_t)TILE_ROWS), columns,
                                    data + row / TILE_ROWS * layout_tile_bytes(layout, columns)));
-    return (struct packed_matrix){layout, rows, columns, data, 0};
+    return (struct packed_matrix){layout, rows, columns, data, 0, NULL};
 }
 
 struct matrix matmul_rig_share(const struct packed_matrix *matrix)

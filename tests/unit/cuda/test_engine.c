@@ -28,7 +28,7 @@ START_TEST(one_digest_across_batches_chunks_overlap_caches_resumes_and_preemptio
     struct trial *trial = calloc(1, sizeof *trial);
     trial->seed = (uint64_t)_i;
     trial->shape = shapes[(size_t)_i % COUNT_OF(shapes)];
-    trial->layout = (enum layout)((LAYOUT_Q4 + _i) % LAYOUT_COUNT);
+    trial->layout = (enum layout)((LAYOUT_Q4 + _i) % LAYOUT_DEVICE_COUNT);
     trial->weights = rig_model(trial->shape, trial->layout);
     struct backend *backend = new_cuda();
     trial_prepare(trial, LENGTHS, backend);

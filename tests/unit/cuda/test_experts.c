@@ -210,7 +210,7 @@ START_TEST(many_matrices_share_allocations_and_reuse_their_room)
             backend->ops->drop_matrix(backend, matrices[i].buffer);
         for (int i = 0; i < COUNT; i += step) {
             tiles[i][0] = (float)(i * step);
-            const struct packed_matrix packed = {LAYOUT_F32, 1, 1, tiles[i], 0};
+            const struct packed_matrix packed = {LAYOUT_F32, 1, 1, tiles[i], 0, NULL};
             assert_ok(backend->ops->share_matrix(backend, &packed, &matrices[i], &err), err);
         }
         full = step == 1 ? sim_read_counters() : full;
@@ -240,7 +240,7 @@ START_TEST(a_dropped_matrix_lasts_for_the_work_that_was_issued)
     struct error err;
     struct backend *backend = matmul_rig_backend();
     const struct activations out = upload(matmul_rig_random_rows(1, 1), 1);
-    struct packed_matrix packed = {LAYOUT_F32, 1, 1, NULL, 0};
+    struct packed_matrix packed = {LAYOUT_F32, 1, 1, NULL, 0, NULL};
     tiles[COUNT - 1][0] = 0;
     for (int i = 0; i < COUNT; i++) {
         packed.data = tiles[i];
@@ -264,7 +264,8 @@ END_TEST
 SUITE(experts)
 {
     tcase_add_checked_fixture(tests, matmul_rig_start, matmul_rig_stop);
-    tcase_add_loop_test(tests, every_shape_gives_the_bits_of_a_plain_matmul, 0, LAYOUT_COUNT);
+    tcase_add_loop_test(tests, every_shape_gives_the_bits_of_a_plain_matmul, 0,
+                        LAYOUT_DEVICE_COUNT);
     tcase_add_loop_test(tests, many_routes_find_their_experts, 0, 2);
     tcase_add_test(tests, gates_and_ups_may_differ_in_layout);
     tcase_add_test(tests, routes_that_overflow_the_scratch_take_turns);

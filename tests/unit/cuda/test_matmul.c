@@ -13,7 +13,7 @@ enum {
 };
 
 /* Twice the largest relative error of rounding one operand: to 16, 11 or 8 bits. */
-static const double tolerances[LAYOUT_COUNT] = {
+static const double tolerances[LAYOUT_DEVICE_COUNT] = {
     [LAYOUT_F32] = 0x1p-15, [LAYOUT_F16] = 0x1p-10, [LAYOUT_BF16] = 0x1p-7,
     [LAYOUT_Q8] = 0x1p-10,  [LAYOUT_Q4] = 0x1p-10,  [LAYOUT_FP8] = 0x1p-10,
 };
@@ -68,7 +68,7 @@ static const struct matmul_run every_kernel[] = {
 
 START_TEST(every_kernel_gives_the_same_bits)
 {
-    static const uint32_t kernel_counts[LAYOUT_COUNT] = {3, 4, 4, 6, 6, 6};
+    static const uint32_t kernel_counts[LAYOUT_DEVICE_COUNT] = {3, 4, 4, 6, 6, 6};
     struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
         .tokens = 67, .columns = 270, .layouts = {_i}, .rows = {75}, .accumulate = true});
     assert_runs_agree(rig, every_kernel, COUNT_OF(every_kernel));
@@ -202,9 +202,9 @@ END_TEST
 
 START_TEST(a_value_that_is_not_finite_reaches_its_own_row_alone)
 {
-    const uint32_t tokens = _i / LAYOUT_COUNT ? 17 : 4;
+    const uint32_t tokens = _i / LAYOUT_DEVICE_COUNT ? 17 : 4;
     struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
-        .tokens = tokens, .columns = 40, .layouts = {_i % LAYOUT_COUNT}, .rows = {20}});
+        .tokens = tokens, .columns = 40, .layouts = {_i % LAYOUT_DEVICE_COUNT}, .rows = {20}});
     const struct matmul_results clean = matmul_rig_run(rig, (struct matmul_run){0});
     host_row(rig->inputs, 0)[39] = NAN;
     host_row(rig->inputs, tokens - 1)[0] = -INFINITY;
@@ -284,19 +284,21 @@ END_TEST
 SUITE(matmul)
 {
     tcase_add_checked_fixture(tests, matmul_rig_start, matmul_rig_stop);
-    tcase_add_loop_test(tests, every_kernel_gives_the_same_bits, 0, LAYOUT_COUNT);
-    tcase_add_loop_test(tests, every_kernel_gates_alike, 0, LAYOUT_COUNT);
-    tcase_add_loop_test(tests, long_rows_give_the_same_bits, 0, LAYOUT_COUNT);
+    tcase_add_loop_test(tests, every_kernel_gives_the_same_bits, 0, LAYOUT_DEVICE_COUNT);
+    tcase_add_loop_test(tests, every_kernel_gates_alike, 0, LAYOUT_DEVICE_COUNT);
+    tcase_add_loop_test(tests, long_rows_give_the_same_bits, 0, LAYOUT_DEVICE_COUNT);
     tcase_add_test(tests, a_row_too_long_for_shared_memory_is_prepared_apart);
     tcase_add_test(tests, many_tokens_give_the_same_bits);
     tcase_add_loop_test(tests, outputs_may_differ_in_layout_and_size, 0, COUNT_OF(mixes));
     tcase_add_loop_test(tests, a_shard_gives_the_same_bits_in_its_own_tiles_alone, 0, 8);
-    tcase_add_loop_test(tests, inputs_far_outside_the_range_of_f16_stay_accurate, 0, LAYOUT_COUNT);
+    tcase_add_loop_test(tests, inputs_far_outside_the_range_of_f16_stay_accurate, 0,
+                        LAYOUT_DEVICE_COUNT);
     tcase_add_loop_test(tests, a_value_that_is_not_finite_reaches_its_own_row_alone, 0,
-                        2 * LAYOUT_COUNT);
-    tcase_add_loop_test(tests, a_row_of_zeros_gives_zeros, 0, LAYOUT_COUNT);
-    tcase_add_loop_test(tests, real_sizes_fill_an_h100_within_its_limits, 0, LAYOUT_COUNT);
+                        2 * LAYOUT_DEVICE_COUNT);
+    tcase_add_loop_test(tests, a_row_of_zeros_gives_zeros, 0, LAYOUT_DEVICE_COUNT);
+    tcase_add_loop_test(tests, real_sizes_fill_an_h100_within_its_limits, 0, LAYOUT_DEVICE_COUNT);
     const char *full = getenv("SHOAL_TEST_FULL");
     if (full != NULL && strcmp(full, "1") == 0)
-        tcase_add_loop_test(tests, one_token_alone_and_in_a_large_batch_agree, 0, LAYOUT_COUNT);
+        tcase_add_loop_test(tests, one_token_alone_and_in_a_large_batch_agree, 0,
+                            LAYOUT_DEVICE_COUNT);
 }

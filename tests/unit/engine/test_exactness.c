@@ -56,35 +56,52 @@ static uint32_t tiny_shape_count(void)
     return count;
 }
 
-/* A full run gives each shape every layout. By default they take turns: a dense shape has two, and
- * each of the later mixtures one. */
+enum {
+    FIRST_LAYOUTS = LAYOUT_FP8 + 1
+};
+
+/* A full run gives each shape each of the first layouts. By default they take turns: a dense shape
+ * has two, and each of the later mixtures one. */
 static uint32_t shape_layout_pair(uint32_t index)
 {
     if (is_full_run())
         return index;
     const uint32_t shape = index < 2 * DENSE_SHAPES ? index / 2 : index - DENSE_SHAPES;
-    return shape * LAYOUT_COUNT + index % LAYOUT_COUNT;
+    return shape * FIRST_LAYOUTS + index % FIRST_LAYOUTS;
 }
 
 static int pair_count(void)
 {
     const uint32_t mixtures = tiny_shape_count() - DENSE_SHAPES;
-    return (int)(DENSE_SHAPES * rounds(2, LAYOUT_COUNT) + mixtures * rounds(1, LAYOUT_COUNT));
+    return (int)(DENSE_SHAPES * rounds(2, FIRST_LAYOUTS) + mixtures * rounds(1, FIRST_LAYOUTS));
 }
 
-START_TEST(one_digest_across_batches_chunks_threads_isas_overlap_caches_resumes_and_preemptions)
+static void try_model(uint32_t shape, enum layout layout, uint64_t round_count, uint64_t seed)
 {
     struct trial *trial = calloc(1, sizeof *trial);
-    const uint32_t pair = shape_layout_pair((uint32_t)_i);
-    trial->shape = generated_shape_name(pair / LAYOUT_COUNT);
-    trial->layout = (enum layout)(pair % LAYOUT_COUNT);
+    trial->shape = generated_shape_name(shape);
+    trial->layout = layout;
     trial->weights = rig_model(trial->shape, trial->layout);
-    for (uint64_t round = 0; round < rounds(1, 6); round++) {
-        trial->seed = round * 1000 + (uint64_t)_i;
+    for (uint64_t round = 0; round < round_count; round++) {
+        trial->seed = round * 1000 + seed;
         run_trial(trial);
     }
     generated_destroy(trial->weights);
     free(trial);
+}
+
+START_TEST(one_digest_across_batches_chunks_threads_isas_overlap_caches_resumes_and_preemptions)
+{
+    const uint32_t pair = shape_layout_pair((uint32_t)_i);
+    try_model(pair / FIRST_LAYOUTS, (enum layout)(pair % FIRST_LAYOUTS), rounds(1, 6),
+              (uint64_t)_i);
+}
+END_TEST
+
+/* By default only the first with a column order; `shoal selftest` runs them all more briefly. */
+START_TEST(the_layouts_of_quantised_checkpoints_give_one_digest_too)
+{
+    try_model((uint32_t)_i % tiny_shape_count(), layout_sample((uint32_t)_i), 1, (uint64_t)_i);
 }
 END_TEST
 
@@ -121,6 +138,9 @@ END_TEST
 
 SUITE(exactness)
 {
+    tcase_add_loop_test(tests, the_layouts_of_quantised_checkpoints_give_one_digest_too,
+                        is_full_run() ? FIRST_LAYOUTS : LAYOUT_COUNT,
+                        is_full_run() ? LAYOUT_SAMPLE_COUNT : LAYOUT_COUNT + 1);
     tcase_add_loop_test(
         tests, one_digest_across_batches_chunks_threads_isas_overlap_caches_resumes_and_preemptions,
         0, pair_count());

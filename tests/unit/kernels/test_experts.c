@@ -57,9 +57,10 @@ START_TEST(any_number_of_routes_gives_the_bits_of_a_dense_matmul)
         .rows = ROUTES, .columns = SIZE, .experts = EXPERTS, .routes = ROUTES};
     struct backend *backend = rig_start(3, limits);
     uint64_t random = (uint64_t)_i;
-    struct device_expert experts[EXPERTS];
+    struct device_expert experts[EXPERTS]; /* Odd cases give their matrices different layouts. */
     for (int i = 0; i < EXPERTS * EXPERT_MATRIX_COUNT; i++)
-        experts[i % EXPERTS].matrices[i / EXPERTS] = make_matrix((enum layout)_i, &random);
+        experts[i % EXPERTS].matrices[i / EXPERTS] = make_matrix(
+            layout_sample((_i + (_i % 2 == 0 ? 0 : i / EXPERTS)) % LAYOUT_SAMPLE_COUNT), &random);
     const struct activations in = rig_random_rows(TOKENS, SIZE, 1),
                              expanded = rig_random_rows(ROUTES, SIZE, 1),
                              out = rig_random_rows(ROUTES, SIZE, 1),
@@ -88,5 +89,5 @@ END_TEST
 SUITE(experts)
 {
     tcase_add_loop_test(tests, any_number_of_routes_gives_the_bits_of_a_dense_matmul, 0,
-                        LAYOUT_COUNT);
+                        LAYOUT_SAMPLE_COUNT);
 }

@@ -39,10 +39,10 @@ START_TEST(emulated_avx512_kernels_give_the_scalar_bits)
 END_TEST
 #endif
 
-static void multiply_one_bit_off(const void *tile, uint32_t block_count, const void *inputs,
-                                 uint32_t tokens, float *sums)
+static void multiply_one_bit_off(enum layout layout, const void *tile, uint32_t block_count,
+                                 const void *inputs, uint32_t tokens, float *sums)
 {
-    cpu_kernels_scalar.matmul[LAYOUT_Q4].multiply(tile, block_count, inputs, tokens, sums);
+    cpu_kernels_scalar.matmul[LAYOUT_Q4].multiply(layout, tile, block_count, inputs, tokens, sums);
     if (tokens == 13)
         sums[tokens * TILE_ROWS - 1] = nextafterf(sums[tokens * TILE_ROWS - 1], INFINITY);
 }

@@ -31,15 +31,35 @@ static struct matrix make_matrix(enum layout layout)
 
 static void unpack(struct matrix matrix, uint32_t row, float *out)
 {
-    layout_unpack_row(&(struct packed_matrix){matrix.layout, ROWS, COLUMNS, matrix.buffer->data, 0},
-                      row, out);
+    layout_unpack_row(
+        &(struct packed_matrix){matrix.layout, ROWS, COLUMNS, matrix.buffer->data, 0, NULL}, row,
+        out);
 }
 
 START_TEST(packing_errs_by_no_more_than_the_layout_must)
 {
-    /* Half a step for values below 1. Q4's top level is a whole step short. */
-    static const double bounds[LAYOUT_COUNT] = {
-        0, 0x1p-12, 0x1p-9, 0.5 / 127 + 0x1p-11, 1.0 / 8 + 0x1p-11, 16.0 / 448 + 0x1p-22};
+    /* Half a step for values below 1. Without a min the top level is a whole step
+     * short, sub-scales are rounded too, and a codebook has its widest gap. */
+    static const double bounds[LAYOUT_COUNT] = {0,
+                                                0x1p-12,
+                                                0x1p-9,
+                                                0.5 / 127 + 0x1p-11,
+                                                1.0 / 8 + 0x1p-11,
+                                                16.0 / 448 + 0x1p-22,
+                                                1.0 / 15 + 0x1p-10,
+                                                1.0 / 16 + 0x1p-11,
+                                                1.0 / 31 + 0x1p-10,
+                                                1.0 / 3 + 0x1p-10,
+                                                1.0 / 4 + 1.0 / 62,
+                                                1.0 / 15 + 0x1p-10,
+                                                1.0 / 31 + 0x1p-10,
+                                                1.0 / 32 + 1.0 / 254,
+                                                14.0 / 127 + 0x1p-11,
+                                                14.0 / 127 + 1.0 / 62,
+                                                1.0 / 8 + 0x1p-22,
+                                                1.0 / 128 + 0x1p-22,
+                                                0.152,
+                                                1.0 / 6 + 0x1p-22};
     rig_start(1, (struct backend_limits){.rows = 1, .columns = COLUMNS, .query_heads = 1});
     const struct matrix matrix = make_matrix((enum layout)_i);
     double worst = 0;
@@ -61,8 +81,9 @@ START_TEST(packing_refuses_what_it_cannot_hold)
     ck_assert(!layout_pack_tile(layout, (const float[]){1, NAN}, 1, 2, tile));
     ck_assert(!layout_pack_tile(layout, (const float[]){-INFINITY, 1}, 1, 2, tile));
     ck_assert(layout_pack_tile(layout, (const float[]){1e-44F, 0}, 1, 2, tile));
-    ck_assert_int_eq(layout_pack_tile(layout, (const float[]){1e8F, 1}, 1, 2, tile),
-                     layout == LAYOUT_F32 || layout == LAYOUT_BF16 || layout == LAYOUT_FP8);
+    ck_assert_int_eq(layout_pack_tile(layout, (const float[]){1e9F, 1}, 1, 2, tile),
+                     layout == LAYOUT_F32 || layout == LAYOUT_BF16 ||
+                         layout_has_parameters(layout));
 }
 END_TEST
 
@@ -89,7 +110,8 @@ START_TEST(fp8_keeps_every_byte_and_scale)
         scales[i] = 0.001F / (float)(i + 1);
     memset(tile, 0xff, sizeof tile);
     ck_assert(layout_pack_fp8_tile(bytes, scales, COUNT, COLUMNS, tile));
-    const struct packed_matrix padded = {LAYOUT_FP8, TILE_ROWS, BLOCKS * BLOCK_COLUMNS, tile, 0};
+    const struct packed_matrix padded = {LAYOUT_FP8, TILE_ROWS, BLOCKS * BLOCK_COLUMNS,
+                                         tile,       0,         NULL};
     for (uint32_t r = 0; r < padded.rows; r++) {
         float row[BLOCKS * BLOCK_COLUMNS];
         layout_unpack_row(&padded, r, row);
@@ -137,10 +159,11 @@ START_TEST(outputs_of_mixed_layouts_match_double_precision)
                            .rows = TOKENS,
                            .output_count = MATMUL_MAX_OUTPUTS};
     for (int o = 0; o < MATMUL_MAX_OUTPUTS; o++)
-        op.outputs[o] = (struct matmul_output){make_matrix((enum layout)((_i + o) % LAYOUT_COUNT)),
-                                               rig_random_rows(1, ROWS, 1).buffer,
-                                               {0, ROWS},
-                                               rig_random_rows(TOKENS, ROWS, 1)};
+        op.outputs[o] =
+            (struct matmul_output){make_matrix(layout_sample((_i + o) % LAYOUT_SAMPLE_COUNT)),
+                                   rig_random_rows(1, ROWS, 1).buffer,
+                                   {0, ROWS},
+                                   rig_random_rows(TOKENS, ROWS, 1)};
     backend->ops->matmul(backend, &op);
     for (int o = 0; o < MATMUL_MAX_OUTPUTS; o++)
         ck_assert_double_le(worst_error(&op.outputs[o], op.in), 1.0);
@@ -155,7 +178,7 @@ START_TEST(a_non_finite_input_spoils_its_own_token_only)
     const struct matmul_op op = {
         .in = rig_random_rows(3, COLUMNS, 1),
         .rows = 3,
-        .outputs = {{make_matrix((enum layout)_i), NULL, {0, ROWS}, rig_random_rows(3, ROWS, 1)}},
+        .outputs = {{make_matrix(layout_sample(_i)), NULL, {0, ROWS}, rig_random_rows(3, ROWS, 1)}},
         .output_count = 1,
     };
     cpu_row(op.in, 1)[40] = NAN;
@@ -172,6 +195,8 @@ SUITE(matmul)
     tcase_add_loop_test(tests, packing_errs_by_no_more_than_the_layout_must, 0, LAYOUT_COUNT);
     tcase_add_loop_test(tests, packing_refuses_what_it_cannot_hold, 0, LAYOUT_COUNT);
     tcase_add_test(tests, fp8_keeps_every_byte_and_scale);
-    tcase_add_loop_test(tests, outputs_of_mixed_layouts_match_double_precision, 0, LAYOUT_COUNT);
-    tcase_add_loop_test(tests, a_non_finite_input_spoils_its_own_token_only, 0, LAYOUT_COUNT);
+    tcase_add_loop_test(tests, outputs_of_mixed_layouts_match_double_precision, 0,
+                        LAYOUT_SAMPLE_COUNT);
+    tcase_add_loop_test(tests, a_non_finite_input_spoils_its_own_token_only, 0,
+                        LAYOUT_SAMPLE_COUNT);
 }

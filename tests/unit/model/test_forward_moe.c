@@ -44,8 +44,9 @@ static struct thread_group_plan plan_of(struct group_layout layout, uint64_t see
 START_TEST(every_layout_gives_the_logits_of_one_rank_with_its_own_experts_or_a_pool)
 {
     static const struct group_layout layouts[] = {{1, 1}, {2, 1}, {3, 1}, {5, 1}, {1, 2}, {3, 2}};
-    const int type = _i % LAYOUT_COUNT; /* Each meets one shape, or in a full run all of them. */
-    start(shapes[(type + _i / LAYOUT_COUNT) % COUNT_OF(shapes)], (enum layout)type);
+    const int type =
+        _i % LAYOUT_SAMPLE_COUNT; /* Each meets one shape, or in a full run all of them. */
+    start(shapes[(type + _i / LAYOUT_SAMPLE_COUNT) % COUNT_OF(shapes)], layout_sample(type));
     const struct thread_group_plan whole = plan_of(layouts[0], 0, false);
     const uint64_t expected = thread_group_run(&whole, &script).digest;
     for (uint32_t i = 1; i < 2 * COUNT_OF(layouts); i++) {
@@ -157,7 +158,7 @@ SUITE(forward_moe)
 {
     tcase_add_loop_test(tests,
                         every_layout_gives_the_logits_of_one_rank_with_its_own_experts_or_a_pool, 0,
-                        (int)rounds(1, COUNT_OF(shapes)) * LAYOUT_COUNT);
+                        (int)rounds(1, COUNT_OF(shapes)) * LAYOUT_SAMPLE_COUNT);
     tcase_add_loop_test(tests, most_experts_reach_the_logits, 0, COUNT_OF(shapes));
     tcase_add_loop_test(tests, a_pool_that_fails_any_stage_fails_that_step_on_rank_0_and_no_other,
                         FAKE_FAILS_TO_BEGIN, FAKE_FAILS_TO_FINISH + 1);

@@ -59,7 +59,7 @@ START_TEST(published_weights_keep_every_value)
     const struct pack_entry entry = {tensor, .first_row = 111, .rows = TILE_ROWS,
                                      .columns = header->columns, .layout = LAYOUT_FP8};
     uint8_t *tile = aligned_alloc(MATRIX_ALIGNMENT, layout_tile_bytes(LAYOUT_FP8, entry.columns));
-    const struct packed_matrix matrix = {LAYOUT_FP8, TILE_ROWS, entry.columns, tile, 0};
+    const struct packed_matrix matrix = {LAYOUT_FP8, TILE_ROWS, entry.columns, tile, 0, NULL};
     const size_t row_bytes = entry.columns * sizeof *values;
     assert_ok(pack_band(&entry, 0, values, tile, &err), err);
     for (uint32_t row = 0; row < TILE_ROWS; row++) {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
+#include "engine/seeded.h"
 #include "model/generated.h"
 #include "model/thread_group.h"
 #include "support/suite.h"
@@ -32,11 +33,19 @@ static struct thread_group_result run(uint32_t tp, uint32_t pp, uint64_t seed)
     return thread_group_run(&plan, &script);
 }
 
+/* These meet every shape, and the other layouts one each. */
+static int crossed_layouts(void)
+{
+    return is_full_run() ? LAYOUT_SAMPLE_COUNT : LAYOUT_FP8 + 1;
+}
+
 START_TEST(every_layout_gives_the_logits_of_one_rank_with_equal_uneven_and_empty_shares)
 {
     static const struct group_layout layouts[] = {{2, 1}, {3, 1}, {4, 1}, {9, 1},
                                                   {1, 2}, {1, 3}, {2, 2}, {3, 3}};
-    make_weights(_i % TINY_SHAPES, (enum layout)(_i / TINY_SHAPES));
+    const int crossed = crossed_layouts() * TINY_SHAPES;
+    make_weights(_i % TINY_SHAPES,
+                 layout_sample(_i < crossed ? _i / TINY_SHAPES : crossed_layouts() + _i - crossed));
     const uint64_t expected = run(1, 1, 0).digest;
     for (uint32_t i = 0; i < COUNT_OF(layouts); i++) {
         const uint64_t seed = (i + _i) % 2 == 0 ? 0 : i * 100 + _i;
@@ -85,7 +94,7 @@ SUITE(shares)
 {
     tcase_add_loop_test(
         tests, every_layout_gives_the_logits_of_one_rank_with_equal_uneven_and_empty_shares, 0,
-        TINY_SHAPES * LAYOUT_COUNT);
+        (TINY_SHAPES - 1) * crossed_layouts() + LAYOUT_SAMPLE_COUNT);
     tcase_add_test(tests, ranks_send_what_the_next_operation_needs_and_no_more);
     tcase_add_test(tests, weights_that_lack_some_of_a_share_are_refused);
 }

@@ -41,7 +41,7 @@ static struct packed_matrix draw_matrix(uint64_t *random, uint32_t rows, uint32_
         ck_assert(layout_pack_tile(LAYOUT_Q8, values, MIN_OF(rows - row, (uint32_t)TILE_ROWS),
                                    columns, data + row / TILE_ROWS * tile_bytes));
     }
-    return (struct packed_matrix){LAYOUT_Q8, rows, columns, data, 0};
+    return (struct packed_matrix){LAYOUT_Q8, rows, columns, data, 0, NULL};
 }
 
 static void let_go(void *rig)

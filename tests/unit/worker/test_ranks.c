@@ -310,7 +310,7 @@ END_TEST
 
 SUITE(ranks)
 {
-    tcase_add_loop_test(tests, a_group_gives_the_bits_of_one_engine, 0, LAYOUT_COUNT);
+    tcase_add_loop_test(tests, a_group_gives_the_bits_of_one_engine, 0, LAYOUT_FP8 + 1);
     tcase_add_loop_test(tests, a_group_reads_and_writes_the_blocks_of_one_engine, 0,
                         COUNT_OF(layouts));
     tcase_add_loop_test(tests,
