@@ -5,6 +5,7 @@
  * a limit on tokens is noticed early. */
 #include "text/bpe.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -20,6 +21,7 @@ enum {
 
 struct bpe_merge {
     uint32_t left, right, result;
+    uint32_t priority; /* Its rank, or that of the first merge that it ties with. */
 };
 
 struct bpe_symbol {
@@ -93,8 +95,17 @@ enum status bpe_add_merge(struct bpe *bpe, struct span pair, size_t left_size, s
         bpe->merges = merges;
         bpe->merge_capacity = capacity;
     }
-    bpe->merges[bpe->merge_count++] = (struct bpe_merge){ids[0], ids[1], ids[2]};
+    uint32_t rank = bpe->merge_count++;
+    bpe->merges[rank] = (struct bpe_merge){ids[0], ids[1], ids[2], rank};
     return STATUS_OK;
+}
+
+void bpe_tie_last_merge(struct bpe *bpe)
+{
+    assert(bpe->merge_count >= 2);
+    struct bpe_merge *last = &bpe->merges[bpe->merge_count - 1];
+    last->priority = last[-1].priority;
+    bpe->has_ties = true;
 }
 
 static void index_characters(struct bpe *bpe)
@@ -140,7 +151,7 @@ void bpe_free(struct bpe *bpe)
     free(bpe->joints);
 }
 
-/* Queues the merge, if there is one, of the symbol at position with the next. A key is the rank
+/* Queues the merge, if there is one, of the symbol at position with the next. A key is the priority
  * above the position, so the lowest is the best merge and, of equals, the leftmost. */
 static void queue_pair(struct word_encoder *encoder, uint32_t position)
 {
@@ -152,7 +163,7 @@ static void queue_pair(struct word_encoder *encoder, uint32_t position)
     if (rank == NONE)
         return;
 
-    uint64_t key = (uint64_t)rank << 32 | position;
+    uint64_t key = (uint64_t)encoder->bpe->merges[rank].priority << 32 | position;
     uint64_t *heap = encoder->scratch->heap;
     size_t hole = encoder->heap_size++;
     for (; hole > 0 && heap[(hole - 1) / 2] > key; hole = (hole - 1) / 2)
@@ -177,6 +188,17 @@ static uint64_t take_best_pair(struct word_encoder *encoder)
     return best;
 }
 
+/* The merge of that priority that joins the pair, or NULL. */
+static const struct bpe_merge *find_merge(const struct bpe *bpe, uint32_t priority, uint32_t left,
+                                          uint32_t right)
+{
+    const struct bpe_merge *first = &bpe->merges[priority];
+    if (first->left == left && first->right == right)
+        return first;
+    uint32_t rank = bpe->has_ties ? *find_slot(bpe, left, right) : NONE;
+    return rank != NONE && bpe->merges[rank].priority == priority ? &bpe->merges[rank] : NULL;
+}
+
 static void merge_symbols(struct word_encoder *encoder)
 {
     struct bpe_symbol *symbols = encoder->scratch->symbols;
@@ -185,10 +207,13 @@ static void merge_symbols(struct word_encoder *encoder)
 
     while (encoder->heap_size > 0) {
         uint64_t key = take_best_pair(encoder);
-        const struct bpe_merge *merge = &encoder->bpe->merges[key >> 32];
         uint32_t position = (uint32_t)key;
         struct bpe_symbol *left = &symbols[position];
-        if (left->id != merge->left || left->next == NONE || symbols[left->next].id != merge->right)
+        const struct bpe_merge *merge =
+            left->next == NONE
+                ? NULL
+                : find_merge(encoder->bpe, (uint32_t)(key >> 32), left->id, symbols[left->next].id);
+        if (merge == NULL)
             continue; /* A better merge took one of the two since. */
 
         struct bpe_symbol *right = &symbols[left->next];

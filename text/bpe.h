@@ -26,6 +26,7 @@ struct bpe {
     struct bpe_merge *merges; /* By rank. */
     uint32_t merge_count;
     uint32_t merge_capacity;
+    bool has_ties;
     uint32_t *slots; /* A hash table of ranks, keyed by the pair of ids. */
     uint32_t slot_mask;
     uint8_t *joints; /* A bit for each pair of characters that some merge joins, by hash. */
@@ -43,6 +44,9 @@ struct bpe_scratch {
 /* pair is the two tokens' valid UTF-8, joined. Fails with STATUS_INVALID unless the vocabulary has
  * both and the whole. */
 enum status bpe_add_merge(struct bpe *bpe, struct span pair, size_t left_size, struct error *err);
+
+/* Gives the merge just added the priority of the one before, so that the leftmost goes first. */
+void bpe_tie_last_merge(struct bpe *bpe);
 enum status bpe_finish(struct bpe *bpe, struct error *err);
 void bpe_free(struct bpe *bpe);
 

@@ -4,9 +4,8 @@
 
 #include "base/utf8.h"
 #include "text/json_readers.h"
+#include "text/split_rules.h"
 
-#define GPT2_WORDS \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 #define WORD_MEMBERS "\\w\\x{200C}\\x{200D}"
 
 enum {

@@ -17,7 +17,7 @@ enum {
 #define MAX_STACK_BYTES (256 * MIB)
 
 struct pattern {
-    struct bytes literal;
+    struct bytes source;
     pcre2_code *regex; /* NULL for a literal. */
 };
 
@@ -63,8 +63,9 @@ enum status pattern_create(struct span source, bool is_regex, struct pattern **o
     struct pattern *pattern = calloc(1, sizeof *pattern);
     if (pattern == NULL)
         return error_no_memory(err);
-    enum status status =
-        is_regex ? set_regex(pattern, source, err) : span_append(&pattern->literal, source, err);
+    enum status status = span_append(&pattern->source, source, err);
+    if (status == STATUS_OK && is_regex)
+        status = set_regex(pattern, source, err);
     if (status != STATUS_OK) {
         pattern_destroy(pattern);
         return status;
@@ -77,9 +78,14 @@ void pattern_destroy(struct pattern *pattern)
 {
     if (pattern == NULL)
         return;
-    bytes_free(&pattern->literal);
+    bytes_free(&pattern->source);
     pcre2_code_free(pattern->regex);
     free(pattern);
+}
+
+const char *pattern_expression(const struct pattern *pattern)
+{
+    return pattern->regex != NULL ? pattern->source.data : NULL;
 }
 
 static void find_literal(struct span literal, struct pattern_search *search)
@@ -150,7 +156,7 @@ enum status pattern_next(const struct pattern *pattern, struct pattern_search *s
                          struct error *err)
 {
     if (pattern->regex == NULL) {
-        find_literal(span_of_bytes(&pattern->literal), search);
+        find_literal(span_of_bytes(&pattern->source), search);
         return STATUS_OK;
     }
     bool follows_match = search->found;

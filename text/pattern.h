@@ -31,6 +31,8 @@ enum status pattern_create(struct span source, bool is_regex, struct pattern **o
                            struct error *err);
 void pattern_destroy(struct pattern *pattern); /* NULL is fine. */
 
+const char *pattern_expression(const struct pattern *pattern); /* As given; NULL for a string. */
+
 /* Moves to the next match, or clears search->found, which ends the search. An empty match right
  * after another match is skipped. STATUS_EXHAUSTED if an expression backtracks past its limits. */
 enum status pattern_next(const struct pattern *pattern, struct pattern_search *search,

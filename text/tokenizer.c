@@ -133,6 +133,7 @@ void tokenizer_destroy(struct tokenizer *tokenizer)
     token_ids_free(&tokenizer->prefix);
     token_ids_free(&tokenizer->suffix);
     pipeline_free(&tokenizer->decoder.rewrite);
+    bytes_free(&tokenizer->chat_template);
     bytes_free(&tokenizer->decoded);
     free(tokenizer->decoded_offsets);
     free(tokenizer);
@@ -156,4 +157,9 @@ bool tokenizer_is_special(const struct tokenizer *tokenizer, uint32_t id)
 uint32_t tokenizer_eos_id(const struct tokenizer *tokenizer)
 {
     return tokenizer->eos_id;
+}
+
+const char *tokenizer_chat_template(const struct tokenizer *tokenizer)
+{
+    return tokenizer->chat_template.size > 0 ? tokenizer->chat_template.data : NULL;
 }

@@ -1,4 +1,4 @@
-/* tokenizer.h: turns text into token ids and back, as a model's tokenizer.json describes. */
+/* tokenizer.h: turns text into token ids and back, as a model's files describe. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,10 +15,11 @@ enum {
 
 struct tokenizer; /* Opaque. Never changes once loaded: any number of threads may use it at once. */
 
-/* Reads FOLDER/tokenizer.json, and tokenizer_config.json if it is there. Fails with
- * STATUS_NOT_FOUND, STATUS_INVALID for a malformed file, or STATUS_UNSUPPORTED naming the feature.
- * The caller releases *out with tokenizer_destroy(). */
-enum status tokenizer_load(const char *folder, struct tokenizer **out, struct error *err);
+/* Reads the tokenizer in a GGUF model (see gguf_path_is_model()), or else a folder's tokenizer.json
+ * and, if it is there, tokenizer_config.json. Fails with STATUS_NOT_FOUND, STATUS_INVALID or
+ * STATUS_CORRUPT for a malformed file, or STATUS_UNSUPPORTED naming the feature. The caller
+ * releases *out with tokenizer_destroy(). */
+enum status tokenizer_load(const char *model, struct tokenizer **out, struct error *err);
 void tokenizer_destroy(struct tokenizer *tokenizer); /* NULL is fine. */
 
 struct encode_options {
@@ -49,5 +50,9 @@ uint32_t tokenizer_vocab_size(const struct tokenizer *tokenizer);
 
 bool tokenizer_is_special(const struct tokenizer *tokenizer, uint32_t id);
 
-/* The eos_token of tokenizer_config.json, or TOKEN_NONE. */
+/* The eos_token of tokenizer_config.json or of the GGUF file, or TOKEN_NONE. */
 uint32_t tokenizer_eos_id(const struct tokenizer *tokenizer);
+
+/* The Jinja source of the model's default chat template, or NULL. Lives as long as the tokenizer.
+ */
+const char *tokenizer_chat_template(const struct tokenizer *tokenizer);

@@ -1,4 +1,4 @@
-/* tokenizer_load.c: loads a tokenizer from a model's folder.
+/* tokenizer_load.c: loads a tokenizer from a model's folder or its GGUF file.
  *
  * Nearly all of tokenizer.json is model.vocab and model.merges, and a tree of them would take
  * several times the memory of the finished tokenizer. They are read in place; Jansson gets the
@@ -6,8 +6,11 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/gguf_path.h"
+#include "base/log.h"
 #include "base/unicode_file.h"
 #include "base/utf8.h"
+#include "text/gguf_tokenizer.h"
 #include "text/json_readers.h"
 
 #define MAX_TOKENIZER_BYTES (256 * MIB)
@@ -132,6 +135,33 @@ static enum status read_tokenizer_file(struct tokenizer *tokenizer, const char *
     return status;
 }
 
+/* The config has one template, or a list of named ones. */
+static struct span configured_template(const json_t *config)
+{
+    const json_t *templates = json_member(config, "chat_template");
+    for (size_t i = 0; i < json_array_size(templates); i++) {
+        const json_t *item = json_array_get(templates, i);
+        if (span_equal(span_of_json(json_member(item, "name")), span_of_string("default")))
+            return span_of_json(json_member(item, "template"));
+    }
+    return span_of_json(templates);
+}
+
+/* Text can be served without a template, so one that cannot be read costs only a warning. */
+static enum status read_chat_template(struct tokenizer *tokenizer, const char *folder,
+                                      const json_t *config, struct error *err)
+{
+    struct path path;
+    TRY(path_join(&path, folder, "chat_template.jinja", err));
+    enum status status =
+        unicode_file_read(path.text, MAX_CONFIG_BYTES, &tokenizer->chat_template, err);
+    if (status == STATUS_NOT_FOUND)
+        return span_append(&tokenizer->chat_template, configured_template(config), err);
+    if (status != STATUS_OK)
+        log_warn("ignoring the chat template: %s", err->message);
+    return STATUS_OK;
+}
+
 static enum status read_config_file(struct tokenizer *tokenizer, const char *folder,
                                     struct error *err)
 {
@@ -142,11 +172,13 @@ static enum status read_config_file(struct tokenizer *tokenizer, const char *fol
     if (status != STATUS_NOT_FOUND)
         TRY(status);
     status = json_read_config_tokens(tokenizer, config, err);
+    if (status == STATUS_OK)
+        status = read_chat_template(tokenizer, folder, config, err);
     json_decref(config);
     return status == STATUS_OK ? STATUS_OK : error_prefix(err, "%s", path.text);
 }
 
-static enum status load(struct tokenizer *tokenizer, const char *folder, struct error *err)
+static enum status load_folder(struct tokenizer *tokenizer, const char *folder, struct error *err)
 {
     struct path path;
     TRY(path_join(&path, folder, "tokenizer.json", err));
@@ -157,12 +189,51 @@ static enum status load(struct tokenizer *tokenizer, const char *folder, struct 
     return STATUS_OK;
 }
 
-enum status tokenizer_load(const char *folder, struct tokenizer **out, struct error *err)
+/* `shoal quantize` embeds the JSON files of a tokenizer that GGUF's keys cannot describe. Other
+ * writers embed them too, but then nothing says that they belong to the token ids in use. */
+static enum status read_gguf(struct tokenizer *tokenizer, const struct gguf *file,
+                             struct error *err)
+{
+    const char *document = NULL;
+    const char *config_text = "{}";
+    if (gguf_find(file, "shoal.format_version") != NULL)
+        TRY(gguf_get_string(file, "tokenizer.huggingface.json", &document, err));
+    if (document == NULL)
+        return gguf_read_tokenizer(tokenizer, file, err);
+    TRY(gguf_get_string(file, "shoal.tokenizer_config", &config_text, err));
+    TRY(read_document(tokenizer, file->path, span_of_string(document), err));
+    json_t *config = NULL;
+    TRY(json_parse(file->path, config_text, strlen(config_text), &config, err));
+    enum status status = json_read_config_tokens(tokenizer, config, err);
+    json_decref(config);
+    return status == STATUS_OK ? STATUS_OK : error_prefix(err, "%s", file->path);
+}
+
+static enum status load_gguf(struct tokenizer *tokenizer, const char *model, struct error *err)
+{
+    struct path path;
+    struct gguf *file = NULL;
+    const char *chat_template = "";
+    TRY(gguf_first_part(model, &path, err));
+    TRY(gguf_open(path.text, &file, err));
+    enum status status = read_gguf(tokenizer, file, err);
+    if (status == STATUS_OK)
+        status = gguf_get_string(file, "tokenizer.chat_template", &chat_template, err);
+    if (status == STATUS_OK)
+        status = span_append(&tokenizer->chat_template, span_of_string(chat_template), err);
+    gguf_close(file);
+    if (status == STATUS_OK && tokenizer_finish(tokenizer, err) != STATUS_OK)
+        return error_prefix(err, "%s", path.text);
+    return status;
+}
+
+enum status tokenizer_load(const char *model, struct tokenizer **out, struct error *err)
 {
     struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     if (tokenizer == NULL)
         return error_no_memory(err);
-    enum status status = load(tokenizer, folder, err);
+    enum status status = gguf_path_is_model(model) ? load_gguf(tokenizer, model, err)
+                                                   : load_folder(tokenizer, model, err);
     if (status != STATUS_OK) {
         tokenizer_destroy(tokenizer);
         return status;

@@ -25,6 +25,7 @@ struct tokenizer {
     struct token_ids prefix, suffix; /* What add_special puts around a text. */
     struct decoder decoder;
     uint32_t eos_id;
+    struct bytes chat_template;
 
     struct bytes decoded;      /* Every token's bytes, in id order. */
     uint32_t *decoded_offsets; /* By id, with one more for the end. */
