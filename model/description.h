@@ -28,6 +28,8 @@ struct rope_description {
     double beta_fast, beta_slow;              /* YaRN. */
     double attention_factor;                  /* YaRN: multiplies the cosines and sines. */
     bool truncate;                            /* YaRN: round the ramp's ends outward. */
+    bool has_divisors; /* How GGUF gives Llama 3's scaling: one for each pair's frequency. */
+    float divisors[MAX_HEAD_DIM / 2];
 };
 
 /* Layers whose MLP is a mixture of experts. Zeros for a dense model. */

@@ -49,6 +49,8 @@ void rope_table_init(struct rope_table *table, const struct rope_description *ro
             double share = slowed_share(rope, head_dim, pair, frequency);
             frequency = frequency / rope->factor * share + frequency * (1.0 - share);
         }
+        if (rope->has_divisors)
+            frequency /= rope->divisors[pair];
         table->frequencies[pair] = (float)frequency;
     }
 }

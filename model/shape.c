@@ -13,31 +13,108 @@ enum {
 };
 #define SHAPE_MAX_EXPERT_BYTES (UINT64_C(1) << 38)
 
-static uint32_t tile_bytes(enum layout layout, uint32_t columns)
+/* A mean over layers, in which each counts as much as its weight says. */
+struct mean {
+    uint64_t sum, weight;
+};
+
+struct layer_means {
+    struct mean attention, dense_hidden, mlp;
+    struct mean router, routed_hidden, expert_expansion, expert_down;
+    struct mean latent_down, latent_head;
+};
+
+static void mean_add(struct mean *mean, uint64_t bytes, uint64_t weight)
 {
-    return (uint32_t)layout_tile_bytes(layout, columns);
+    mean->sum += bytes * weight;
+    mean->weight += weight;
 }
 
-static uint32_t matrix_bytes(enum layout layout, uint32_t rows, uint32_t columns)
+static uint32_t mean_of(struct mean mean)
 {
-    return (uint32_t)layout_matrix_bytes(layout, rows, columns);
+    return mean.weight != 0 ? (uint32_t)DIV_UP(mean.sum, mean.weight) : 0;
+}
+
+static uint64_t tile_bytes(struct shape_layouts layouts, enum matrix_role role, uint32_t layer,
+                           uint32_t columns)
+{
+    return layout_tile_bytes(layouts.of(layouts.context, role, layer), columns);
+}
+
+static uint64_t matrix_bytes(struct shape_layouts layouts, enum matrix_role role, uint32_t layer,
+                             uint32_t rows, uint32_t columns)
+{
+    return DIV_UP(rows, TILE_ROWS) * tile_bytes(layouts, role, layer, columns);
+}
+
+static void add_attention(struct layer_means *means, const struct model_description *model,
+                          struct shape_layouts layouts, uint32_t layer)
+{
+    const struct latent_description *latent = &model->latent;
+    const uint32_t hidden = model->hidden_size;
+    const uint32_t query_inputs = latent->query_rank != 0 ? latent->query_rank : hidden;
+    mean_add(&means->attention, tile_bytes(layouts, ROLE_QUERY, layer, query_inputs),
+             model->head_count);
+    if (latent->kv_rank == 0) {
+        mean_add(&means->attention, tile_bytes(layouts, ROLE_KEY, layer, hidden),
+                 model->kv_head_count);
+        mean_add(&means->attention, tile_bytes(layouts, ROLE_VALUE, layer, hidden),
+                 model->kv_head_count);
+        return;
+    }
+    mean_add(
+        &means->latent_down,
+        matrix_bytes(layouts, ROLE_QUERY_DOWN, layer, latent->query_rank, hidden) +
+            matrix_bytes(layouts, ROLE_KV_DOWN, layer, latent->kv_rank + latent->rope_dim, hidden),
+        1);
+    mean_add(&means->latent_head,
+             matrix_bytes(layouts, ROLE_KEY_UP, layer, latent->kv_rank, latent->plain_dim) +
+                 matrix_bytes(layouts, ROLE_VALUE_UP, layer, model->head_dim, latent->kv_rank),
+             1);
+}
+
+static void add_mlp(struct layer_means *means, const struct model_description *model,
+                    struct shape_layouts layouts, uint32_t layer)
+{
+    const struct moe_description *moe = &model->moe;
+    const uint32_t hidden = model->hidden_size;
+    const uint32_t size = model_layer_mlp_size(model, layer);
+    mean_add(&means->mlp,
+             tile_bytes(layouts, ROLE_GATE, layer, hidden) +
+                 tile_bytes(layouts, ROLE_UP, layer, hidden),
+             size);
+    mean_add(moe->layers[layer] ? &means->routed_hidden : &means->dense_hidden,
+             tile_bytes(layouts, ROLE_ATTENTION_OUT, layer, model->head_count * model->head_dim) +
+                 tile_bytes(layouts, ROLE_DOWN, layer, size),
+             1);
+    if (!moe->layers[layer])
+        return;
+    mean_add(&means->router,
+             matrix_bytes(layouts, ROLE_ROUTER, layer, moe->gating.expert_count, hidden), 1);
+    mean_add(&means->expert_expansion,
+             tile_bytes(layouts, ROLE_EXPERT_GATE, layer, hidden) +
+                 tile_bytes(layouts, ROLE_EXPERT_UP, layer, hidden),
+             1);
+    mean_add(&means->expert_down, tile_bytes(layouts, ROLE_EXPERT_DOWN, layer, moe->expert_size),
+             1);
 }
 
 static struct moe_shape moe_shape_of(const struct model_description *model,
-                                     struct shape_layouts layouts)
+                                     const struct layer_means *means, uint32_t mlp_tile_bytes)
 {
     const struct moe_description *moe = &model->moe;
     if (moe->gating.expert_count == 0)
         return (struct moe_shape){0};
+    const uint32_t expansion = mean_of(means->expert_expansion);
     struct moe_shape shape = {
         .expert_count = moe->gating.expert_count,
         .top_k = moe->gating.top_k,
         .expert_size = moe->expert_size,
         .shared_size = moe->shared_size,
-        .router_bytes = matrix_bytes(layouts.router, moe->gating.expert_count, model->hidden_size),
-        .hidden_tile_bytes = tile_bytes(layouts.layers, model->head_count * model->head_dim) +
-                             tile_bytes(layouts.layers, moe->shared_size),
-        .down_tile_bytes = tile_bytes(layouts.layers, moe->expert_size),
+        .router_bytes = mean_of(means->router),
+        .hidden_tile_bytes = mean_of(means->routed_hidden),
+        .down_tile_bytes = mean_of(means->expert_down),
+        .expansion_tile_bytes = expansion != mlp_tile_bytes ? expansion : 0,
         .layer_word_count = DIV_UP(model->layer_count, 32),
     };
     for (uint32_t layer = 0; layer < model->layer_count; layer++)
@@ -45,49 +122,49 @@ static struct moe_shape moe_shape_of(const struct model_description *model,
     return shape;
 }
 
-static struct latent_shape latent_shape_of(const struct model_description *model,
-                                           struct shape_layouts layouts)
-{
-    const struct latent_description *latent = &model->latent;
-    const uint32_t down_rows = latent->query_rank + latent->kv_rank + latent->rope_dim;
-    return (struct latent_shape){
-        .kv_rank = latent->kv_rank,
-        .plain_dim = latent->plain_dim,
-        .rope_dim = latent->rope_dim,
-        .down_bytes = matrix_bytes(layouts.layers, down_rows, model->hidden_size),
-        .head_bytes = matrix_bytes(layouts.latent_up, latent->kv_rank, latent->plain_dim) +
-                      matrix_bytes(layouts.latent_up, model->head_dim, latent->kv_rank),
-    };
-}
-
 struct model_shape model_shape_of_layouts(const struct model_description *model,
                                           struct shape_layouts layouts)
 {
-    const uint32_t hidden = model->hidden_size;
-    const uint32_t query_inputs = model->latent.query_rank != 0 ? model->latent.query_rank : hidden;
+    const struct latent_description *latent = &model->latent;
+    struct layer_means means = {0};
+    for (uint32_t layer = 0; layer < model->layer_count; layer++) {
+        add_attention(&means, model, layouts, layer);
+        add_mlp(&means, model, layouts, layer);
+    }
+    /* Where no layer has an MLP of its own, an expert stands in, as it does for mlp_size. */
+    const uint32_t mlp = mean_of(means.mlp.weight != 0 ? means.mlp : means.expert_expansion);
     return (struct model_shape){
         .layer_count = model->layer_count,
         .head_count = model->head_count,
         .kv_head_count = model->kv_head_count,
         .head_dim = model->head_dim,
-        .hidden_size = hidden,
+        .hidden_size = model->hidden_size,
         .mlp_size = model->mlp_size,
         .vocab_size = model->vocab_size,
-        .attention_tile_bytes = tile_bytes(layouts.layers, query_inputs),
-        .hidden_tile_bytes = tile_bytes(layouts.layers, model->head_count * model->head_dim) +
-                             tile_bytes(layouts.layers, model->mlp_size),
-        .mlp_tile_bytes = 2 * tile_bytes(layouts.layers, hidden),
-        .output_tile_bytes = tile_bytes(layouts.tables, hidden),
-        .embedding_tile_bytes = tile_bytes(layouts.tables, hidden),
-        .moe = moe_shape_of(model, layouts),
-        .latent = latent_shape_of(model, layouts),
+        .attention_tile_bytes = mean_of(means.attention),
+        .hidden_tile_bytes = means.dense_hidden.weight != 0
+                                 ? mean_of(means.dense_hidden)
+                                 : mean_of(means.routed_hidden) + mean_of(means.expert_down),
+        .mlp_tile_bytes = mlp,
+        .output_tile_bytes = (uint32_t)tile_bytes(layouts, ROLE_OUTPUT, 0, model->hidden_size),
+        .embedding_tile_bytes =
+            (uint32_t)tile_bytes(layouts, ROLE_EMBEDDING, 0, model->hidden_size),
+        .moe = moe_shape_of(model, &means, mlp),
+        .latent = {latent->kv_rank, latent->plain_dim, latent->rope_dim, mean_of(means.latent_down),
+                   mean_of(means.latent_head)},
     };
+}
+
+static enum layout same_layout(const void *layout, enum matrix_role role, uint32_t layer)
+{
+    (void)role, (void)layer;
+    return *(const enum layout *)layout;
 }
 
 struct model_shape model_shape_of_matrices(const struct model_description *model,
                                            enum layout layout)
 {
-    return model_shape_of_layouts(model, (struct shape_layouts){layout, layout, layout, layout});
+    return model_shape_of_layouts(model, (struct shape_layouts){same_layout, &layout});
 }
 
 struct model_shape model_shape_without_experts(const struct model_shape *shape)
@@ -114,6 +191,7 @@ static bool experts_are_valid(const struct model_shape *shape)
            is_within(moe->expert_size, SHAPE_MAX_ROWS) && moe->shared_size <= SHAPE_MAX_ROWS &&
            is_within(moe->hidden_tile_bytes, SHAPE_MAX_TILE_BYTES) &&
            is_within(moe->down_tile_bytes, SHAPE_MAX_TILE_BYTES) &&
+           moe->expansion_tile_bytes <= SHAPE_MAX_TILE_BYTES &&
            model_shape_expert_bytes(shape) <= SHAPE_MAX_EXPERT_BYTES;
 }
 
@@ -209,16 +287,18 @@ static uint64_t attention_bytes(const struct model_shape *shape, const struct mo
            length_of(share->heads) * latent->head_bytes;
 }
 
-/* The share's rows of the gate and up matrices of an MLP of that size. */
-static uint64_t expansion_bytes(const struct model_shape *shape, const struct model_share *share,
+/* The share's tiles of the gate and up matrices of an MLP of that size. */
+static uint64_t expansion_tiles(const struct model_shape *shape, const struct model_share *share,
                                 uint32_t size)
 {
-    return tiles_of(mlp_rows_scaled(share->mlp, shape->mlp_size, size)) * shape->mlp_tile_bytes;
+    return tiles_of(mlp_rows_scaled(share->mlp, shape->mlp_size, size));
 }
 
 static uint64_t expert_bytes(const struct model_shape *shape, const struct model_share *share)
 {
-    return expansion_bytes(shape, share, shape->moe.expert_size) +
+    const uint32_t own = shape->moe.expansion_tile_bytes;
+    return expansion_tiles(shape, share, shape->moe.expert_size) *
+               (own != 0 ? own : shape->mlp_tile_bytes) +
            tiles_of(share->hidden) * shape->moe.down_tile_bytes;
 }
 
@@ -236,9 +316,10 @@ static uint64_t layers_bytes(const struct model_shape *shape, const struct model
     const uint64_t routed_layers = model_shape_expert_layers(shape, share->layers);
     const uint64_t dense = tiles_of(share->hidden) * shape->hidden_tile_bytes +
                            tiles_of(share->mlp) * shape->mlp_tile_bytes;
-    const uint64_t routed = moe->router_bytes + tiles_of(share->hidden) * moe->hidden_tile_bytes +
-                            expansion_bytes(shape, share, moe->shared_size) +
-                            (moe->pooled ? 0 : experts * expert_bytes(shape, share));
+    const uint64_t routed =
+        moe->router_bytes + tiles_of(share->hidden) * moe->hidden_tile_bytes +
+        expansion_tiles(shape, share, moe->shared_size) * shape->mlp_tile_bytes +
+        (moe->pooled ? 0 : experts * expert_bytes(shape, share));
     return length_of(share->layers) * (shape->layer_norm_bytes + attention_bytes(shape, share)) +
            (length_of(share->layers) - routed_layers) * dense + routed_layers * routed;
 }

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "kernels/layout.h"
+#include "model/matrix_role.h"
 #include "model/share.h"
 
-/* Zeros for a dense model. An expert's gate and up, shared or routed, take mlp_tile_bytes. */
+/* Zeros for a dense model. A shared expert's gate and up take mlp_tile_bytes. */
 struct moe_shape {
     uint32_t expert_count; /* Of each layer that has any. */
     uint32_t top_k;
@@ -13,7 +14,8 @@ struct moe_shape {
     uint32_t router_bytes;
     uint32_t hidden_tile_bytes; /* Of such a layer's attention output and shared down matrices. */
     uint32_t down_tile_bytes;   /* Of one routed expert's down matrix. */
-    uint32_t pooled;            /* 1 if a pool has the routed experts, so that no share does. */
+    uint32_t expansion_tile_bytes; /* Of its gate and up; 0 where that too is mlp_tile_bytes. */
+    uint32_t pooled;               /* 1 if a pool has the routed experts, so that no share does. */
     uint32_t layer_word_count;
     uint32_t layer_bits[MODEL_MAX_LAYERS / 32]; /* Set for the layers that have experts. */
 };
@@ -28,7 +30,7 @@ struct latent_shape {
 };
 
 /* Plain data, which the registry keeps. Bytes are packed ones. A tile is TILE_ROWS rows of weights,
- * with their biases. */
+ * with their biases. Where layers differ in their layouts, each size is the mean. */
 struct model_shape {
     uint32_t layer_count; /* 0 where the shape is not known. */
     uint32_t head_count;
@@ -50,11 +52,10 @@ struct model_shape {
     struct latent_shape latent;
 };
 
+/* Gives each matrix's layout. It may be asked about one that the model lacks. */
 struct shape_layouts {
-    enum layout layers; /* Of the matrices of layers, but for the last two kinds. */
-    enum layout tables; /* Of the embedding and the output head. */
-    enum layout router;
-    enum layout latent_up; /* Of latent attention's key and value matrices. */
+    enum layout (*of)(const void *context, enum matrix_role role, uint32_t layer);
+    const void *context;
 };
 
 /* The matrices alone, as Llama has them: gated, untied, and with no biases. */

@@ -34,6 +34,7 @@ static const struct field moe_fields[] = {
     {FIELD(moe_shape, router_bytes, FIELD_NUMBER)},
     {FIELD(moe_shape, hidden_tile_bytes, FIELD_NUMBER)},
     {FIELD(moe_shape, down_tile_bytes, FIELD_NUMBER)},
+    {FIELD(moe_shape, expansion_tile_bytes, FIELD_NUMBER), .sparse = true},
     {FIELD(moe_shape, pooled, FIELD_NUMBER)},
     {LIST(moe_shape, layer_bits, layer_word_count, word_item)},
     {0},

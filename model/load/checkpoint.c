@@ -8,9 +8,12 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/gguf_path.h"
+#include "model/load/gguf/parts.h"
 #include "model/load/safetensors.h"
 
-static enum status add_file(struct checkpoint *checkpoint, const char *path, struct error *err)
+enum status checkpoint_add_file(struct checkpoint *checkpoint, const char *path,
+                                const struct checkpoint_file **out, struct error *err)
 {
     struct checkpoint_file *file = &checkpoint->files[checkpoint->file_count];
     uint64_t size_bytes = 0;
@@ -21,6 +24,14 @@ static enum status add_file(struct checkpoint *checkpoint, const char *path, str
         return error_no_memory(err);
     if (fstat(file->fd, &file->opened) != 0)
         return error_errno(err, errno, "cannot read %s", path);
+    *out = file;
+    return STATUS_OK;
+}
+
+static enum status add_file(struct checkpoint *checkpoint, const char *path, struct error *err)
+{
+    const struct checkpoint_file *file = NULL;
+    TRY(checkpoint_add_file(checkpoint, path, &file, err));
     return safetensors_add_tensors(checkpoint, file, err);
 }
 
@@ -63,6 +74,10 @@ static enum status add_shards(struct checkpoint *checkpoint, const char *folder,
 
 static enum status add_folder(struct checkpoint *checkpoint, const char *folder, struct error *err)
 {
+    if (gguf_path_is_model(folder)) {
+        TRY(gguf_add_parts(checkpoint, folder, err));
+        return sort_tensors(checkpoint, err);
+    }
     struct path path;
     TRY(path_join(&path, folder, SINGLE_WEIGHTS_NAME, err));
     struct stat info;
@@ -75,7 +90,7 @@ static enum status add_folder(struct checkpoint *checkpoint, const char *folder,
     if (status == STATUS_NOT_FOUND)
         return error_set(err, STATUS_NOT_FOUND,
                          "%s has neither " SINGLE_WEIGHTS_NAME " nor " SHARD_INDEX_NAME
-                         "; weights in any other format must be converted to safetensors",
+                         "; weights in any other format must be converted to safetensors or GGUF",
                          folder);
     TRY(status);
     status = add_shards(checkpoint, folder, &index, err);

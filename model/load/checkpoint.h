@@ -55,9 +55,14 @@ struct checkpoint {
     size_t tensor_count;
 };
 
-/* Reads and validates the headers alone. The caller releases *out with checkpoint_close(). */
+/* Reads and validates the headers alone, of a folder or of a GGUF model. The caller releases *out
+ * with checkpoint_close(). */
 enum status checkpoint_open(const char *folder, struct checkpoint **out, struct error *err);
 void checkpoint_close(struct checkpoint *checkpoint); /* NULL is fine. */
+
+/* For a format's reader: opens one more file, for which there is room. */
+enum status checkpoint_add_file(struct checkpoint *checkpoint, const char *path,
+                                const struct checkpoint_file **out, struct error *err);
 
 /* NULL if there is none. */
 const struct stored_tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);

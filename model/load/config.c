@@ -5,9 +5,11 @@
 #include <strings.h>
 
 #include "base/file.h"
+#include "base/gguf_path.h"
 #include "base/json.h"
 #include "base/macros.h"
 #include "model/load/family.h"
+#include "model/load/gguf/gguf_config.h"
 
 #define MAX_CONFIG_BYTES (16 * MIB)
 
@@ -182,9 +184,6 @@ static enum status read_model(const json_t *json, struct model_config *config, s
     return read_generation(json, config, err);
 }
 
-typedef enum status config_reader(const json_t *json, struct model_config *config,
-                                  struct error *err);
-
 static enum status read_path(const char *path, config_reader *reader, struct model_config *config,
                              struct error *err)
 {
@@ -212,6 +211,8 @@ enum status model_config_read_file(const char *path, struct model_config *out, s
 
 enum status model_config_read(const char *folder, struct model_config *out, struct error *err)
 {
+    if (gguf_path_is_model(folder))
+        return gguf_config_read(folder, read_model, out, err);
     enum status status = read_file(folder, "config.json", read_model, out, err);
     if (status == STATUS_NOT_FOUND)
         return error_set(err, STATUS_NOT_FOUND, "%s is not a model folder: it has no config.json",

@@ -1,4 +1,4 @@
-/* config.h: what a model folder says of itself, read without touching its weights. */
+/* config.h: what a model says of itself, read without touching its weights. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "model/description.h"
+#include "model/matrix_role.h"
 
 enum {
     MODEL_MAX_END_TOKENS = 32
@@ -40,10 +41,14 @@ struct model_config {
     uint32_t end_tokens[MODEL_MAX_END_TOKENS]; /* Each below the vocabulary size. */
     uint32_t end_token_count;                  /* May be 0. */
     struct sampling_defaults sampling;
+    /* A GGUF model has GGUF's tensor names, and here the enum layout of each matrix. */
+    bool is_gguf;
+    uint8_t matrix_layouts[MODEL_MAX_LAYERS][MATRIX_ROLE_COUNT];
 };
 
-/* Reads config.json and, if there is one, generation_config.json. Fails with STATUS_UNSUPPORTED
- * for a model that the forward pass cannot run. Any thread may call it. */
+/* Reads config.json and, if there is one, generation_config.json; or, where `folder` stands for a
+ * GGUF model, the headers of its files. Fails with STATUS_UNSUPPORTED for a model that the forward
+ * pass cannot run. Any thread may call it. */
 enum status model_config_read(const char *folder, struct model_config *out, struct error *err);
 
 /* The same, from a file of any name that holds what config.json would. */

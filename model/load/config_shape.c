@@ -15,40 +15,57 @@ static uint32_t norm_bytes(const struct model_description *model, uint32_t size)
     return vectors * ROUND_UP(size, TILE_ROWS) * (uint32_t)sizeof(float);
 }
 
-/* As the planner chooses them, if the checkpoint has the types that its config says. */
-static enum status find_layouts(const struct model_config *config, const char *quant,
-                                struct shape_layouts *out, struct error *err)
+struct layout_choice {
+    const struct model_config *config;
+    const struct family *family;
+    bool quantise;
+    enum layout asked;
+};
+
+static enum layout stored_layout_of(const struct model_config *config, enum matrix_role role,
+                                    uint32_t layer)
 {
-    const enum layout stored = config->stored_layout;
-    const bool is_fp8 = config->fp8_block.rows != 0;
-    enum layout asked = LAYOUT_COUNT;
-    if (quant[0] == '\0')
-        *out = (struct shape_layouts){is_fp8 ? LAYOUT_FP8 : stored, stored, stored,
-                                      is_fp8 ? LAYOUT_F32 : stored};
-    else if (!layout_parse(quant, &asked))
-        return error_set(err, STATUS_INVALID, "there is no quantisation called '%.64s'", quant);
-    else if (layout_is_integer(asked))
-        *out = (struct shape_layouts){asked, asked, stored, is_fp8 ? LAYOUT_BF16 : stored};
-    else
-        *out = (struct shape_layouts){asked, asked, asked, asked};
-    return STATUS_OK;
+    if (config->is_gguf)
+        return (enum layout)config->matrix_layouts[layer][role];
+    const bool is_fp8 = config->fp8_block.rows != 0 && role != ROLE_ROUTER && role < ROLE_EMBEDDING;
+    return is_fp8 ? LAYOUT_FP8 : config->stored_layout;
+}
+
+/* As the planner chooses it, if the checkpoint has the types that its config says. */
+static enum layout packed_layout_of(const void *context, enum matrix_role role, uint32_t layer)
+{
+    const struct layout_choice *choice = context;
+    if (role == ROLE_GATE && choice->family->names->linears[LINEAR_GATE] == NULL)
+        role = ROLE_UP;
+    const enum layout stored = stored_layout_of(choice->config, role, layer);
+    const enum layout layout = choice->quantise ? choice->asked : stored;
+    const bool rounds = choice->quantise && layout_is_integer(layout);
+    if (role == ROLE_OUTPUT && choice->family->fragile_output && rounds)
+        return LAYOUT_F16;
+    const bool stays_float = role == ROLE_ROUTER || role == ROLE_KEY_UP || role == ROLE_VALUE_UP;
+    if (!stays_float || layout_is_float(layout))
+        return layout;
+    if (layout_is_float(stored))
+        return stored;
+    return rounds ? LAYOUT_BF16 : LAYOUT_F32;
 }
 
 enum status model_config_shape(const struct model_config *config, const char *quant,
                                struct model_shape *out, struct error *err)
 {
     const struct family *family = NULL;
-    struct shape_layouts layouts;
     TRY(family_find(config->family, &family, err));
-    TRY(find_layouts(config, quant, &layouts, err));
+    struct layout_choice choice = {config, family, .quantise = quant[0] != '\0'};
+    if (choice.quantise && !layout_parse(quant, &choice.asked))
+        return error_set(err, STATUS_INVALID, "there is no quantisation called '%.64s'", quant);
     const struct model_description *model = &config->description;
     const uint32_t hidden = model->hidden_size;
-    *out = model_shape_of_layouts(model, layouts);
-    const uint32_t tile_bytes = (uint32_t)layout_tile_bytes(layouts.layers, hidden);
+    *out = model_shape_of_layouts(model, (struct shape_layouts){packed_layout_of, &choice});
     const bool is_gated = family->names->linears[LINEAR_GATE] != NULL;
     out->attention_tile_bytes += bias_bytes(config->qkv_bias);
     out->hidden_tile_bytes += bias_bytes(config->attention_out_bias) + bias_bytes(config->mlp_bias);
-    out->mlp_tile_bytes = (is_gated ? 2 : 1) * (tile_bytes + bias_bytes(config->mlp_bias));
+    out->mlp_tile_bytes =
+        (out->mlp_tile_bytes + 2 * bias_bytes(config->mlp_bias)) / (is_gated ? 1 : 2);
     out->layer_norm_bytes = 2 * norm_bytes(model, hidden) +
                             (family->head_norms ? 2 * norm_bytes(model, model->head_dim) : 0);
     out->layer_norm_bytes +=
@@ -59,10 +76,9 @@ enum status model_config_shape(const struct model_config *config, const char *qu
                                  bias_bytes(family->expert_names->router_bias != NULL);
     }
     out->final_norm_bytes = norm_bytes(model, hidden);
-    if (family->fragile_output && layout_is_integer(layouts.tables))
-        out->output_tile_bytes = (uint32_t)layout_tile_bytes(LAYOUT_F16, hidden);
     if (family->names->position_embedding != NULL) {
-        out->position_tile_bytes = out->embedding_tile_bytes;
+        out->position_tile_bytes =
+            (uint32_t)layout_tile_bytes(packed_layout_of(&choice, ROLE_POSITIONS, 0), hidden);
         out->position_count = model->max_context;
     }
     if (config->tied_embeddings)

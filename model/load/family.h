@@ -25,8 +25,9 @@ struct tensor_names {
     const char *norms[LAYER_NORM_COUNT];
     const char *linears[LAYER_LINEAR_COUNT];
     bool fused_qkv;               /* One tensor holds the query's, key's and value's outputs. */
+    const char *optional_qkv;     /* Such a tensor, which any layer may have instead. */
     bool transposed;              /* Linears are stored as [inputs, outputs]. */
-    const char *spare_endings[3]; /* Buffers that old exporters saved; ends with NULL. */
+    const char *spare_endings[4]; /* Buffers that old exporters saved; ends with NULL. */
 };
 
 /* Of a layer with experts. All follow its block's name, and lists end early with NULL. Any family
@@ -38,12 +39,16 @@ struct expert_names {
     const char *single[EXPERT_MATRIX_COUNT]; /* After "experts.N.". */
     const char *fused[2]; /* Whole names: every expert's gate and up, then their downs. */
     const char *shared;   /* Then a name from `single`. */
+    /* For GGUF, whose block has no name. A name from `single` then comes first, and is followed by
+     * this for a stack of every expert's, by `shared`, or by an expert's number. */
+    const char *stacked_ending;
 };
 
 /* Of latent attention. Without query_down, the query has its usual name. */
 struct latent_names {
     const char *query_down, *query_norm, *query_up;
     const char *kv_down, *kv_norm, *kv_up;
+    const char *key_up, *value_up; /* May stand for kv_up: its two halves, the keys' transposed. */
 };
 
 struct family {

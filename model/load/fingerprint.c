@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/gguf_path.h"
 #include "base/macros.h"
 #include "model/load/file_digest.h"
 
@@ -50,7 +51,8 @@ enum status fingerprint_compute(const char *folder, const struct checkpoint *che
         snprintf(recipe, sizeof recipe, "%s %d", layout_name(options->layout), LAYOUT_VERSION);
     add_text(&hash, recipe);
 
-    for (size_t i = 0; i < COUNT_OF(names); i++)
+    const bool self_contained = gguf_path_is_model(folder);
+    for (size_t i = 0; !self_contained && i < COUNT_OF(names); i++)
         TRY(add_file(&hash, folder, names[i], options, err));
     for (uint32_t i = 0; i < checkpoint->file_count; i++) {
         char hex[SHA256_HEX_BYTES];

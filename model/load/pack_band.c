@@ -137,8 +137,12 @@ enum status pack_vector(const struct pack_entry *entry, float *out, struct error
     memset(out, 0, entry->size_bytes);
     if (entry->column_order != NULL)
         return entry->source->column_order(entry->source, (uint32_t *)out, err);
-    TRY(entry->source->read(entry->source, entry->first_row + entry->skipped_rows, entry->rows, out,
-                            err));
+    for (uint32_t row = 0; row < entry->rows;) {
+        const struct stretch stretch = stretch_at(entry, row, entry->rows);
+        TRY(entry->source->read(entry->source, stretch.run_start + stretch.offset, stretch.rows,
+                                out + row, err));
+        row += stretch.rows;
+    }
     for (uint32_t i = 0; entry->divisor != 0 && i < entry->rows; i++)
         out[i] /= entry->divisor;
     return check_finite(entry->source, out, entry->rows, err);

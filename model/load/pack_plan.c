@@ -53,17 +53,25 @@ static enum status add_linear(struct planner *planner, uint32_t index, enum laye
         [LINEAR_UP] = {mlp, hidden, config->mlp_bias, 0},
         [LINEAR_DOWN] = {hidden, mlp, config->mlp_bias, 0},
     };
-    const bool fused = names->fused_qkv && which <= LINEAR_VALUE;
+    const struct name layer_stem = planner_layer_stem(planner, index);
+    const bool chose_fused =
+        which <= LINEAR_VALUE && names->optional_qkv != NULL &&
+        planner_has_tensor(planner, name_of("%s%s.weight", layer_stem.text, names->optional_qkv));
+    const bool fused = chose_fused || (names->fused_qkv && which <= LINEAR_VALUE);
+    const bool interleaved = config->interleaved_rope && which <= LINEAR_KEY;
     const uint32_t stored_rows = fused ? query + 2 * kv : shapes[which].rows;
     const struct range kept = planner_rows_in(
         planner, index, model_share_rows(&config->description, &planner->share, which));
     const struct name stem =
-        name_of("%s%s", planner_layer_stem(planner, index).text, names->linears[which]);
+        name_of("%s%s", layer_stem.text, chose_fused ? names->optional_qkv : names->linears[which]);
     struct pack_entry entry = {
         .first_row = fused ? shapes[which].fused_first_row : 0,
         .rows = shapes[which].rows,
         .columns = shapes[which].columns,
         .transposed = names->transposed,
+        .run_rows = interleaved ? config->description.head_dim : 0,
+        .run_stride = interleaved ? config->description.head_dim : 0,
+        .interleaved = interleaved,
         .matrix = &linear->matrix,
     };
     TRY(planner_take(planner, name_of("%s.weight", stem.text),
@@ -78,7 +86,13 @@ static enum status add_linear(struct planner *planner, uint32_t index, enum laye
     if (!shapes[which].bias)
         return STATUS_OK;
     entry = (struct pack_entry){
-        .first_row = entry.first_row, .rows = entry.rows, .vector = &linear->bias};
+        .first_row = entry.first_row,
+        .rows = entry.rows,
+        .run_rows = entry.run_rows,
+        .run_stride = entry.run_stride,
+        .interleaved = interleaved,
+        .vector = &linear->bias,
+    };
     TRY(planner_take(planner, name_of("%s.bias", stem.text),
                      (struct tensor_shape){.rows = stored_rows}, &entry.source));
     planner_append(planner, entry, kept);
@@ -139,7 +153,8 @@ static enum status add_output(struct planner *planner, struct model_weights *wei
         planner->plan->tied_rows = kept;
     }
     entry.layout = planner_layout(planner, entry.source);
-    if (planner->family->fragile_output && layout_is_integer(entry.layout))
+    if (planner->family->fragile_output && planner->options->quantise &&
+        layout_is_integer(entry.layout))
         entry.layout = LAYOUT_F16;
     planner_append(planner, entry, kept);
     return STATUS_OK;
@@ -176,9 +191,8 @@ static enum status check_all_used(const struct planner *planner)
         const struct stored_tensor *tensor = &planner->checkpoint->tensors[i];
         if (!planner->used[i] && !is_spare(planner, tensor))
             return error_set(planner->err, STATUS_INVALID,
-                             "the checkpoint has the tensor %.200s, which config.json does not "
-                             "account for",
-                             tensor->name);
+                             "the checkpoint has the tensor %.200s, which %s does not account for",
+                             tensor->name, planner->config_name);
     }
     return STATUS_OK;
 }

@@ -10,31 +10,44 @@ static const char *const standard_fused[2] = {"experts.gate_up_proj", "experts.d
 struct expert_block {
     struct name stem; /* Ends in a dot. */
     struct name router;
-    const char *const *fused; /* NULL where each expert has its own tensors. */
+    const char *const *fused; /* NULL unless gate and up are one tensor for all experts. */
+    bool stacked;             /* Each of the three is. With neither, each expert has its own. */
 };
 
-static bool has_tensor(const struct planner *planner, struct name name)
+/* A GGUF layer stacks each of the three matrices, unless it is seen to fuse or to number them. */
+static struct expert_block find_nameless_block(const struct planner *planner, uint32_t layer)
 {
-    return checkpoint_find(planner->checkpoint, name.text) != NULL;
+    const struct expert_names *names = planner->family->expert_names;
+    struct expert_block block = {.stem = planner_layer_stem(planner, layer)};
+    const char *stem = block.stem.text;
+    block.router = name_of("%s%s.weight", stem, names->routers[0]);
+    if (planner_has_tensor(planner, name_of("%s%s", stem, names->fused[0])))
+        block.fused = names->fused;
+    else
+        block.stacked =
+            !planner_has_tensor(planner, name_of("%s%s.0.weight", stem, names->single[0]));
+    return block;
 }
 
 /* Where no spelling is found it gives the published one, for the error to name. */
 static struct expert_block find_block(const struct planner *planner, uint32_t layer)
 {
     const struct expert_names *names = planner->family->expert_names;
+    if (names->stacked_ending != NULL)
+        return find_nameless_block(planner, layer);
     const struct name layer_stem = planner_layer_stem(planner, layer);
     struct expert_block block = {.fused = names->fused[0] != NULL ? names->fused : NULL};
     for (size_t i = 0; i < COUNT_OF(names->blocks) && names->blocks[i] != NULL; i++) {
         const struct name stem = name_of("%s%s.", layer_stem.text, names->blocks[i]);
         for (size_t j = 0; j < COUNT_OF(names->routers) && names->routers[j] != NULL; j++) {
             const struct name router = name_of("%s%s.weight", stem.text, names->routers[j]);
-            if (i + j == 0 || has_tensor(planner, router)) {
+            if (i + j == 0 || planner_has_tensor(planner, router)) {
                 block.stem = stem;
                 block.router = router;
             }
         }
     }
-    if (has_tensor(planner, name_of("%s%s", block.stem.text, standard_fused[0])))
+    if (planner_has_tensor(planner, name_of("%s%s", block.stem.text, standard_fused[0])))
         block.fused = standard_fused;
     return block;
 }
@@ -51,6 +64,7 @@ static enum status take_matrix(struct planner *planner, const struct expert_bloc
                                uint32_t expert, enum expert_matrix which, struct pack_entry *entry)
 {
     const struct model_description *model = &planner->config->description;
+    const struct expert_names *names = planner->family->expert_names;
     struct tensor_shape shape = mlp_shape(model, model->moe.expert_size, which);
     *entry = (struct pack_entry){.rows = shape.rows, .columns = shape.columns};
     struct name name;
@@ -59,9 +73,15 @@ static enum status take_matrix(struct planner *planner, const struct expert_bloc
         shape.stack = model->moe.gating.expert_count;
         shape.rows *= which == EXPERT_DOWN ? 1 : 2;
         entry->first_row = expert * shape.rows + (which == EXPERT_UP ? entry->rows : 0);
+    } else if (block->stacked) {
+        name =
+            name_of("%s%s%s.weight", block->stem.text, names->single[which], names->stacked_ending);
+        shape.stack = model->moe.gating.expert_count;
+        entry->first_row = expert * shape.rows;
+    } else if (names->stacked_ending != NULL) {
+        name = name_of("%s%s.%u.weight", block->stem.text, names->single[which], expert);
     } else {
-        name = name_of("%sexperts.%u.%s.weight", block->stem.text, expert,
-                       planner->family->expert_names->single[which]);
+        name = name_of("%sexperts.%u.%s.weight", block->stem.text, expert, names->single[which]);
     }
     TRY(planner_take(planner, name, shape, &entry->source));
     entry->layout = planner_layout(planner, entry->source);
@@ -71,10 +91,10 @@ static enum status take_matrix(struct planner *planner, const struct expert_bloc
 static enum status add_expert(struct planner *planner, const struct expert_block *block,
                               struct expert_id id, bool kept, struct expert_weights *out)
 {
-    struct pack_entry first;
-    TRY(take_matrix(planner, block, 0, EXPERT_GATE, &first));
     for (enum expert_matrix which = 0; which < EXPERT_MATRIX_COUNT; which++) {
+        struct pack_entry first;
         struct pack_entry entry;
+        TRY(take_matrix(planner, block, 0, which, &first));
         TRY(take_matrix(planner, block, id.expert, which, &entry));
         if (entry.layout != first.layout)
             return error_set(planner->err, STATUS_UNSUPPORTED,
@@ -120,10 +140,13 @@ static enum status add_shared(struct planner *planner, const struct expert_block
         const struct tensor_shape shape = mlp_shape(model, model->moe.shared_size, which);
         const struct range rows =
             model_share_layer_rows(model, &planner->share, index, linears[which]);
-        TRY(planner_add_matrix(
-            planner, name_of("%s%s.%s", block->stem.text, names->shared, names->single[which]),
-            shape.rows, shape.columns, planner_rows_in(planner, index, rows),
-            &layer->linears[linears[which]].matrix));
+        const struct name stem =
+            names->stacked_ending != NULL
+                ? name_of("%s%s%s", block->stem.text, names->single[which], names->shared)
+                : name_of("%s%s.%s", block->stem.text, names->shared, names->single[which]);
+        TRY(planner_add_matrix(planner, stem, shape.rows, shape.columns,
+                               planner_rows_in(planner, index, rows),
+                               &layer->linears[linears[which]].matrix));
     }
     return STATUS_OK;
 }

@@ -86,11 +86,29 @@ static enum status add_kv_down(const struct latent_planner *own)
     return add_norm(own, own->names->kv_norm, latent->kv_rank, &own->layer->latent.kv_norm);
 }
 
+static enum status add_half(const struct latent_planner *own, const char *name, uint32_t rows,
+                            uint32_t columns, enum latent_matrix which)
+{
+    const struct tensor_shape shape = {own->model->head_count, rows, columns};
+    struct pack_entry entry = {.rows = shape.stack * rows, .columns = columns};
+    TRY(planner_take(own->planner, name_of("%s%s.weight", own->stem.text, name), shape,
+                     &entry.source));
+    entry.layout = planner_float_layout(own->planner, entry.source);
+    append(own, entry, which);
+    return STATUS_OK;
+}
+
 static enum status add_kv_up(const struct latent_planner *own)
 {
     const struct latent_description *latent = &own->model->latent;
     const uint32_t heads = own->model->head_count;
     const uint32_t stride = latent->plain_dim + own->model->head_dim;
+    const struct name whole = name_of("%s%s.weight", own->stem.text, own->names->kv_up);
+    if (own->names->key_up != NULL && !planner_has_tensor(own->planner, whole)) {
+        TRY(add_half(own, own->names->key_up, latent->kv_rank, latent->plain_dim, LATENT_KEY_UP));
+        return add_half(own, own->names->value_up, own->model->head_dim, latent->kv_rank,
+                        LATENT_VALUE_UP);
+    }
     struct pack_entry entry;
     TRY(take(own, own->names->kv_up, heads * stride, latent->kv_rank, &entry));
     entry.layout = planner_float_layout(own->planner, entry.source);

@@ -9,6 +9,7 @@
 #include <xxhash.h>
 
 #include "base/macros.h"
+#include "model/load/gguf/names.h"
 
 enum {
     SHAPE_TEXT_BYTES = 24 * TENSOR_MAX_RANK,
@@ -34,10 +35,15 @@ enum status planner_start(struct planner *planner, const struct checkpoint *chec
         .options = options,
         .config = config,
         .share = options->share != NULL ? *options->share : model_share_whole(&config->description),
+        .config_name = config->is_gguf ? "the file's metadata" : "config.json",
         .err = err,
     };
     TRY(model_share_check(&config->description, &planner->share, err));
     TRY(family_find(config->family, &planner->family, err));
+    if (config->is_gguf) {
+        planner->renamed = gguf_family(planner->family);
+        planner->family = &planner->renamed;
+    }
     const struct tensor_names *names = planner->family->names;
     const bool bare = checkpoint_find(checkpoint, name_of("%s.weight", names->final_norm).text);
     planner->prefix = bare ? "" : names->prefix;
@@ -59,6 +65,11 @@ struct range planner_rows_in(const struct planner *planner, uint32_t layer, stru
     return planner_has_layer(planner, layer) ? rows : (struct range){0, 0};
 }
 
+bool planner_has_tensor(const struct planner *planner, struct name name)
+{
+    return checkpoint_find(planner->checkpoint, name.text) != NULL;
+}
+
 static void format_shape(const uint64_t *shape, uint32_t rank, char text[SHAPE_TEXT_BYTES])
 {
     text[0] = '\0';
@@ -68,8 +79,8 @@ static void format_shape(const uint64_t *shape, uint32_t rank, char text[SHAPE_T
     }
 }
 
-static enum status check_shape(const struct stored_tensor *tensor, struct tensor_shape shape,
-                               struct error *err)
+static enum status check_shape(const struct planner *planner, const struct stored_tensor *tensor,
+                               struct tensor_shape shape)
 {
     const uint64_t sizes[] = {shape.stack, shape.rows, shape.columns};
     const uint64_t *expected = shape.stack != 0 ? sizes : sizes + 1;
@@ -80,9 +91,9 @@ static enum status check_shape(const struct stored_tensor *tensor, struct tensor
     char wanted[SHAPE_TEXT_BYTES];
     format_shape(tensor->shape, tensor->rank, found);
     format_shape(expected, rank, wanted);
-    return error_set(err, STATUS_INVALID,
-                     "the tensor %s has the shape [%s], but config.json calls for [%s]",
-                     tensor->name, found, wanted);
+    return error_set(planner->err, STATUS_INVALID,
+                     "the tensor %s has the shape [%s], but %s calls for [%s]", tensor->name, found,
+                     planner->config_name, wanted);
 }
 
 static void mark_used(struct planner *planner, const struct stored_tensor *tensor)
@@ -97,14 +108,14 @@ enum status planner_take(struct planner *planner, struct name name, struct tenso
     const struct stored_tensor *tensor = checkpoint_find(planner->checkpoint, name.text);
     if (tensor == NULL)
         return error_set(planner->err, STATUS_INVALID,
-                         "the checkpoint lacks the tensor %s, which config.json calls for",
-                         name.text);
+                         "the checkpoint lacks the tensor %s, which %s calls for", name.text,
+                         planner->config_name);
     if (tensor->read == NULL)
         return error_set(planner->err, STATUS_UNSUPPORTED,
                          "the tensor %s has the type %s; only F32, F16 and BF16 are supported, and "
                          "F8_E4M3 with %s_scale_inv and an fp8 \"quantization_config\"",
                          name.text, tensor->type, name.text);
-    TRY(check_shape(tensor, shape, planner->err));
+    TRY(check_shape(planner, tensor, shape));
     mark_used(planner, tensor);
     mark_used(planner, tensor->scales);
     *out = tensor;
@@ -123,8 +134,8 @@ enum layout planner_float_layout(const struct planner *planner, const struct sto
         return layout;
     if (layout_is_float(source->layout))
         return source->layout;
-    /* Only F32 holds a byte times its scale, but beside integers BF16 is fine enough. */
-    return layout_is_integer(layout) ? LAYOUT_BF16 : LAYOUT_F32;
+    /* Only F32 holds a code times its scale, but beside --quant's integers BF16 is fine enough. */
+    return planner->options->quantise && layout_is_integer(layout) ? LAYOUT_BF16 : LAYOUT_F32;
 }
 
 static uint64_t bytes_of(const struct pack_entry *entry)

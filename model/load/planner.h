@@ -15,6 +15,8 @@ struct planner {
     const struct model_config *config;
     struct model_share share;
     const struct family *family;
+    struct family renamed;   /* What `family` points at for a GGUF model. */
+    const char *config_name; /* For messages. */
     const char *prefix;
     bool *used; /* For each of the checkpoint's tensors; may be NULL. */
     struct error *err;
@@ -41,6 +43,8 @@ struct name planner_layer_stem(const struct planner *planner, uint32_t layer); /
 bool planner_has_layer(const struct planner *planner, uint32_t layer);
 /* The rows if the share has that layer, and otherwise none. */
 struct range planner_rows_in(const struct planner *planner, uint32_t layer, struct range rows);
+
+bool planner_has_tensor(const struct planner *planner, struct name name);
 
 /* Finds a tensor, checks its type and shape, and counts it as used. */
 enum status planner_take(struct planner *planner, struct name name, struct tensor_shape shape,
