@@ -100,7 +100,10 @@ static void print_table(const struct option_spec *specs, size_t count)
 {
     puts("| Option | Values | Meaning |\n|---|---|---|");
     for (const struct option_spec *spec = specs; spec < specs + count; spec++) {
-        printf("| `%s%s%s", option_is_positional(spec) ? "" : "--", spec->name,
+        fputs("| ", stdout);
+        if (spec->letter != 0)
+            printf("`-%c`, ", spec->letter);
+        printf("`%s%s%s", option_is_positional(spec) ? "" : "--", spec->name,
                spec->value_name != NULL ? " " : "");
         print_cell(spec->value_name != NULL ? spec->value_name : "");
         fputs("` | ", stdout);

@@ -56,7 +56,8 @@ static int print_choices(int column, const char *const *choices)
 
 static void print_entry(const struct option_spec *spec)
 {
-    int column = printf("  %s%s", option_is_positional(spec) ? "" : "--", spec->name);
+    int column = spec->letter != 0 ? printf("  -%c, ", spec->letter) : printf("  ");
+    column += printf("%s%s", option_is_positional(spec) ? "" : "--", spec->name);
     if (spec->value_name != NULL)
         column += printf(" %s", spec->value_name);
     else if (spec->choices != NULL)

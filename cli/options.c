@@ -66,13 +66,14 @@ static bool looks_like_option(const char *argument)
 
 static const struct option_spec *find_option(const struct parser *parser, const char *argument)
 {
-    if (strncmp(argument, "--", 2) != 0)
+    if (!looks_like_option(argument))
         return NULL;
     size_t length = strcspn(argument + 2, "=");
     for (const struct option_spec *spec = parser->specs; spec < parser->specs + parser->count;
          spec++)
-        if (!option_is_positional(spec) && strlen(spec->name) == length &&
-            strncmp(spec->name, argument + 2, length) == 0)
+        if (argument[1] != '-' ? argument[1] == spec->letter && length == 0
+                               : !option_is_positional(spec) && strlen(spec->name) == length &&
+                                     strncmp(spec->name, argument + 2, length) == 0)
             return spec;
     return NULL;
 }

@@ -78,6 +78,7 @@ struct option_spec {
 
     const char *const *choices; /* Ends with NULL. Letter case is ignored. */
     double min, max;            /* Inclusive, for numbers and sizes. A max of 0 sets no maximum. */
+    char letter;                /* Unless 0, -LETTER is short for it on the command line. */
     bool commas;                /* For text that joins items with commas: a file may list them. */
     bool *automatic;            /* For an integer that may be "auto", which sets this and 0. */
     bool *given;                /* May be NULL. Set if the user supplied a value. */

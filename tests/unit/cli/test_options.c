@@ -33,7 +33,7 @@ static enum status parse_list(char **arguments)
         {"seed", "N", "the seed", .uint64 = &got.seed, .given = &got.has_seed},
         {"top-p", "P", "the mass", .real = &got.top_p, .max = 1},
         {"kv-memory", "SIZE", "the budget", .size = &got.memory, .min = MIB},
-        {"name", "TEXT", "a name", .text = &got.name},
+        {"name", "TEXT", "a name", .text = &got.name, .letter = 'n'},
         {"stop", "TEXT", "stop strings", .list = &got.stops},
         {"colour", .help = "a colour", .choice = &got.colour, .choices = colours},
     };
@@ -44,6 +44,17 @@ static enum status parse_list(char **arguments)
 }
 
 #define PARSE(...) parse_list((char *[]){__VA_ARGS__, NULL})
+
+START_TEST(a_letter_stands_for_its_option)
+{
+    assert_ok(PARSE("-n", "-h", "hi"), err);
+    ck_assert_str_eq(got.name, "-h");
+    assert_ok(PARSE("-n=x", "hi"), err);
+    ck_assert_str_eq(got.name, "x");
+    assert_fails(PARSE("-nx", "hi"), STATUS_INVALID, err, "unknown option -nx");
+    assert_fails(PARSE("hi", "-n"), STATUS_INVALID, err, "--name needs a value");
+}
+END_TEST
 
 START_TEST(reads_every_type_in_both_spellings)
 {
@@ -160,6 +171,7 @@ END_TEST
 SUITE(options)
 {
     tcase_add_checked_fixture(tests, temp_folder_enter, temp_folder_leave);
+    tcase_add_test(tests, a_letter_stands_for_its_option);
     tcase_add_test(tests, reads_every_type_in_both_spellings);
     tcase_add_test(tests, dashes_can_be_text);
     tcase_add_test(tests, arguments_win_over_the_environment);
