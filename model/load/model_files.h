@@ -16,4 +16,8 @@ struct model_files {
 enum status model_files_open(struct model_files *files, const char *folder,
                              const struct model_options *options, struct model *model,
                              struct pack_plan *plan, struct error *err);
+/* The same without the fingerprint, so it needs no cache, and leaves files->options unset. */
+enum status model_files_plan(struct model_files *files, const char *folder,
+                             const struct model_options *options, struct model *model,
+                             struct pack_plan *plan, struct error *err);
 void model_files_close(struct model_files *files);

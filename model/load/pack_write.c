@@ -109,9 +109,12 @@ static enum status write_vector(struct writer *writer, const struct pack_entry *
 }
 
 /* Transformers' versions disagree on which of two unequal tied tensors counts, so do not guess. */
-static enum status check_tied(const struct stored_tensor *const pair[2], struct range rows,
-                              struct error *err)
+enum status pack_check_tied(const struct pack_plan *plan, struct error *err)
 {
+    const struct stored_tensor *const *pair = plan->tied_pair;
+    const struct range rows = plan->tied_rows;
+    if (pair[0] == NULL)
+        return STATUS_OK;
     float values[2][COMPARED_VALUES];
     const uint64_t columns = pair[0]->shape[1];
     const uint64_t end = MIN_OF(pair[0]->shape[0], rows.end) * columns;
@@ -158,8 +161,7 @@ static enum status write_all(struct writer *writer, const struct pack_plan *plan
     if (fallocate(writer->fd, 0, 0, (off_t)pack_file_bytes(plan->size_bytes)) != 0 &&
         (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
         return error_errno(err, errno, "cannot write %s", writer->name);
-    if (plan->tied_pair[0] != NULL)
-        TRY(check_tied(plan->tied_pair, plan->tied_rows, err));
+    TRY(pack_check_tied(plan, err));
     TRY(prepare(writer, plan, err));
     for (size_t i = 0; i < plan->entry_count; i++) {
         const struct pack_entry *entry = &plan->entries[i];

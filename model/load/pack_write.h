@@ -10,3 +10,6 @@
 enum status pack_write(int fd, const char *name, const struct pack_plan *plan,
                        const struct pack_footer *footer, const struct model_options *options,
                        struct progress *progress, uint64_t earlier_bytes, struct error *err);
+
+/* Fails if the checkpoint stores tied embeddings twice, and they differ. pack_write() calls it. */
+enum status pack_check_tied(const struct pack_plan *plan, struct error *err);
