@@ -19,11 +19,6 @@ enum {
     MAX_SEGMENT_SYMBOLS = 1 << 30
 };
 
-struct bpe_merge {
-    uint32_t left, right, result;
-    uint32_t priority; /* Its rank, or that of the first merge that it ties with. */
-};
-
 struct bpe_symbol {
     uint32_t id; /* TOKEN_NONE once merged into the one before. */
     uint32_t previous, next;

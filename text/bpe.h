@@ -13,6 +13,11 @@ enum {
     BPE_DIRECT_CHARACTERS = 512 /* Covers the byte-level alphabet. */
 };
 
+struct bpe_merge {
+    uint32_t left, right, result;
+    uint32_t priority; /* Its rank, or that of the first merge that it ties with. */
+};
+
 /* To build one: start from {0}, fill the vocabulary, add the merges in rank order, set the options
  * and call bpe_finish(). Then any number of threads may encode with it. */
 struct bpe {

@@ -148,15 +148,54 @@ static enum status read_family(const struct gguf_source *source, config_reader *
     return status;
 }
 
-static enum status read_config(const struct gguf_source *source, config_reader *reader,
-                               struct model_config *config, struct error *err)
+static enum status read_standard_keys(const struct gguf_source *source, config_reader *reader,
+                                      struct model_config *config, struct error *err)
 {
     TRY(read_family(source, reader, config, err));
     TRY(check_attention(source, &config->description, err));
     TRY(read_windows(source, config, err));
     TRY(read_rope_amplitude(source, &config->description, err));
     TRY(read_rope_divisors(source->checkpoint, &config->description, err));
-    TRY(gguf_read_end_tokens(source->file, config, err));
+    return gguf_read_end_tokens(source->file, config, err);
+}
+
+static enum status read_exact_config(const struct gguf_source *source, const char *text,
+                                     config_reader *reader, struct model_config *config,
+                                     struct error *err)
+{
+    json_t *json = NULL;
+    const struct family *family = NULL;
+    TRY(json_parse("its JSON", text, strlen(text), &json, err));
+    json_object_del(json, "quantization_config"); /* Each tensor has its own type. */
+    json_object_del(json, "compression_config");
+    const enum status status = reader(json, config, err);
+    json_decref(json);
+    TRY(status);
+    TRY(family_find(config->family, &family, err));
+    if (strcmp(gguf_architecture_of(family)->name, source->architecture->name) != 0)
+        return error_set(err, STATUS_CORRUPT, "it describes %s, but the architecture is %s",
+                         config->family, source->architecture->name);
+    return STATUS_OK;
+}
+
+static enum status read_config(const struct gguf_source *source, config_reader *reader,
+                               struct model_config *config, struct error *err)
+{
+    const struct gguf *file = source->file;
+    int64_t version = 0;
+    const char *exact = NULL;
+    TRY(gguf_get_integer(file, GGUF_FORMAT_VERSION_KEY, 1, UINT32_MAX, &version, err));
+    if (version > GGUF_FORMAT_VERSION)
+        return error_set(err, STATUS_UNSUPPORTED,
+                         "%s was written by a newer shoal, in its format %u; this one reads up to "
+                         "%d, so upgrade it",
+                         file->path, (uint32_t)version, GGUF_FORMAT_VERSION);
+    if (version > 0)
+        TRY(gguf_get_string(file, GGUF_EXACT_CONFIG_KEY, &exact, err));
+    if (exact == NULL)
+        TRY(read_standard_keys(source, reader, config, err));
+    else if (read_exact_config(source, exact, reader, config, err) != STATUS_OK)
+        return error_prefix(err, "%s: " GGUF_EXACT_CONFIG_KEY, file->path);
     read_biases(source, config);
     config->is_gguf = true;
     config->interleaved_rope |= source->architecture->interleaves_heads;
