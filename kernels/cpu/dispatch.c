@@ -53,8 +53,6 @@ const struct cpu_kernels *cpu_kernels_for(enum isa isa)
 
 const struct matmul_kernel *cpu_matmul_kernel(const struct cpu_kernels *kernels, enum layout layout)
 {
-    if (layout != layout_kind(layout) || layout > LAYOUT_FP8)
-        kernels = &cpu_kernels_scalar;
     if (layout_group_columns(layout) < BLOCK_COLUMNS)
         return &kernels->matmul_narrow;
     return &kernels->matmul[layout_kind(layout)];

@@ -74,8 +74,10 @@ static void terms_of(enum layout layout, const struct weight_group *group, size_
     const struct layout_form form = layout_form_of(layout);
     const float *codebook = weight_group_codebook(layout);
     const uint8_t *codes = group->codes + block * BLOCK_COLUMNS;
+    const bool has_zero = form.has_parameters; /* INT4 or INT8, whose zero becomes an offset. */
+    const int bias = has_zero ? 0 : (int)form.bias;
     for (size_t k = 0; k < BLOCK_COLUMNS; k++) {
-        int level = codebook != NULL ? (int)codebook[codes[k]] : codes[k] - (int)form.bias;
+        int level = codebook != NULL ? (int)codebook[codes[k]] : codes[k] - bias;
         if (form.sub_columns == HALF_COLUMNS)
             level *= group->sub_scales[2 * block + k / HALF_COLUMNS];
         out->levels[k] = (int16_t)level;
@@ -84,9 +86,9 @@ static void terms_of(enum layout layout, const struct weight_group *group, size_
     if (form.sub_columns == BLOCK_COLUMNS)
         out->scale *= (float)group->sub_scales[block];
 
-    out->offset_count = form.has_min || form.has_zeros;
-    if (form.has_zeros) {
-        out->offsets[0] = group->scale * (float)((int)form.bias - group->zero);
+    out->offset_count = form.has_min || has_zero;
+    if (has_zero) {
+        out->offsets[0] = -group->scale * (float)group->zero;
     } else if (form.has_min && form.sub_columns == 0) {
         out->offsets[0] = group->min_scale;
     } else if (form.has_min) {

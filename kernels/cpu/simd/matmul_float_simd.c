@@ -1,7 +1,6 @@
 /* matmul_float_simd.c: products with panels of floats: float weights, and attention's K and V. */
 #include "base/macros.h"
-#include "kernels/cpu/simd/simd.h"
-#include "kernels/fp8.h"
+#include "kernels/cpu/simd/matmul_kernels.h"
 
 enum {
     GROUP_ROWS = 6,
@@ -28,7 +27,7 @@ INLINE vfloat load_panel(enum layout layout, const void *panel, size_t line, siz
 
 INLINE size_t line_bytes(enum layout layout)
 {
-    return layout_block_bytes(layout) / BLOCK_COLUMNS;
+    return form_block_bytes(layout_kind_forms[layout]) / BLOCK_COLUMNS;
 }
 
 INLINE void add_line(enum layout layout, const void *panel, size_t line, size_t width,
@@ -161,8 +160,8 @@ INLINE void multiply_block(enum layout layout, const void *block, const float *i
                    fetch);
 }
 
-static __attribute__((noinline)) void multiply_converted(const float *block, const float *inputs,
-                                                         uint32_t tokens, float *sums)
+__attribute__((noinline)) void KERNEL(multiply_converted)(const float *block, const float *inputs,
+                                                          uint32_t tokens, float *sums)
 {
     multiply_block(LAYOUT_F32, block, inputs, tokens, sums, FETCH_NOTHING);
 }
@@ -178,66 +177,24 @@ INLINE void convert_block(enum layout layout, const char *block, float *out)
     }
 }
 
-/* It goes through F16, whose subnormal numbers cost no time, as those of F32 would. */
-INLINE void convert_fp8_block(const char *block, float *out)
+INLINE void multiply_tile(enum layout kind, enum layout layout, const char *block,
+                          uint32_t block_count, const float *inputs, uint32_t tokens, float *sums)
 {
-    _Alignas(CACHE_LINE_BYTES) uint16_t halves[BLOCK_COLUMNS * TILE_ROWS];
-    const char *bytes = block + FP8_SCALE_BYTES;
-    prefetch_weights(block, FP8_SCALE_BYTES);
-    for (size_t line = 0; line < BLOCK_COLUMNS; line += 2) {
-        prefetch_weights(bytes, CACHE_LINE_BYTES);
-        UNROLL
-        for (size_t row = 0; row < TILE_ROWS; row += 2 * (size_t)LANES, bytes += sizeof(vbits)) {
-            vbits pairs;
-            memcpy(&pairs, bytes, sizeof pairs);
-            const vbits even = (pairs << 8 & 0x80008000U) | (pairs << 7 & 0x3f803f80U);
-            const vbits odd = (pairs & 0x80008000U) | (pairs >> 1 & 0x3f803f80U);
-            memcpy(halves + line * TILE_ROWS + row, &even, sizeof even);
-            memcpy(halves + (line + 1) * TILE_ROWS + row, &odd, sizeof odd);
-        }
-    }
-    vfloat scales[BLOCK_VECTORS];
-    UNROLL
-    for (size_t v = 0; v < BLOCK_VECTORS; v++)
-        scales[v] = vector_load((const float *)block + v * LANES) * vector_of(FP8_F16_FACTOR);
-    for (size_t line = 0; line < BLOCK_COLUMNS; line++) {
-        UNROLL
-        for (size_t v = 0; v < BLOCK_VECTORS; v++, out += LANES)
-            vector_store(out, load_panel(LAYOUT_F16, halves, line, v * LANES) * scales[v]);
-    }
-}
-
-INLINE void multiply_tile(enum layout layout, const char *block, uint32_t block_count,
-                          const float *inputs, uint32_t tokens, float *sums)
-{
+    (void)layout;
     memset(sums, 0, sizeof(float) * tokens * TILE_ROWS);
     for (uint32_t b = 0; b < block_count; b++) {
-        if (layout != LAYOUT_FP8 && tokens <= CONVERT_IN_REGISTERS_TOKENS) {
-            multiply_block(layout, block, inputs, tokens, sums, FETCH_AHEAD);
+        if (tokens <= CONVERT_IN_REGISTERS_TOKENS) {
+            multiply_block(kind, block, inputs, tokens, sums, FETCH_AHEAD);
         } else {
             _Alignas(CACHE_LINE_BYTES) float converted[BLOCK_COLUMNS * TILE_ROWS];
-            if (layout == LAYOUT_FP8)
-                convert_fp8_block(block, converted);
-            else
-                convert_block(layout, block, converted);
-            multiply_converted(converted, inputs, tokens, sums);
+            convert_block(kind, block, converted);
+            KERNEL(multiply_converted)(converted, inputs, tokens, sums);
         }
-        block += layout_block_bytes(layout);
+        block += line_bytes(kind) * BLOCK_COLUMNS;
         inputs += (size_t)tokens * BLOCK_COLUMNS;
     }
 }
 
-void KERNEL(prepare_float)(const float *input, uint32_t block_count, void *out, size_t stride_bytes)
-{
-    for (size_t b = 0; b < block_count; b++) {
-        float *block = (float *)((char *)out + b * stride_bytes);
-        UNROLL
-        for (size_t k = 0; k < BLOCK_COLUMNS; k += LANES)
-            vector_store(block + k, vector_load(input + b * BLOCK_COLUMNS + k));
-    }
-}
-
-DEFINE_MULTIPLY(KERNEL(multiply_f32), multiply_tile, LAYOUT_F32)
-DEFINE_MULTIPLY(KERNEL(multiply_f16), multiply_tile, LAYOUT_F16)
-DEFINE_MULTIPLY(KERNEL(multiply_bf16), multiply_tile, LAYOUT_BF16)
-DEFINE_MULTIPLY(KERNEL(multiply_fp8), multiply_tile, LAYOUT_FP8)
+DEFINE_MULTIPLY(LAYOUT_F32, f32)
+DEFINE_MULTIPLY(LAYOUT_F16, f16)
+DEFINE_MULTIPLY(LAYOUT_BF16, bf16)

@@ -1,13 +1,13 @@
-/* matmul_int_avx2.c: Q4 and Q8 weights on AVX2. Each lane is one row of the tile.
+/* matmul_int_avx2.c: integer weights on AVX2. Each lane is one row of the tile.
  *
- * Q4 uses vpmaddubsw, whose eight results for a block add up within 16 bits. On Q8 that
- * instruction would saturate, so Q8 widens both operands and uses vpmaddwd, which also costs less
- * than the usual trick of moving signs about. */
-#include "kernels/cpu/simd/simd.h"
+ * Codes of up to 6 bits use vpmaddubsw, whose results add up within 16 bits: over a block up to 4
+ * bits, and over half of one beyond that. Q6_K's would not, but wrap around from a start that
+ * undoes its bias. On 8 bits that instruction would saturate, so those "wide" layouts widen both
+ * operands and use vpmaddwd, which also costs less than the usual trick of moving signs about. */
+#include "kernels/cpu/simd/tile_reader.h"
 
 enum {
-    Q4_STEPS = BLOCK_COLUMNS / 4,
-    Q8_STEPS = BLOCK_COLUMNS / 2,
+    WIDE_STEPS = BLOCK_COLUMNS / 2,
     GROUP_TOKENS = 2,
 };
 
@@ -22,22 +22,25 @@ _Static_assert(sizeof(struct wide_input_block) == Q8_INPUT_BLOCK_BYTES, "the tab
 
 /* One block's weights, as the multiplications want them. */
 struct unpacked_block {
-    __m256i steps[Q8_STEPS][BLOCK_VECTORS];
-    vfloat scales[BLOCK_VECTORS];
+    __m256i steps[WIDE_STEPS][BLOCK_VECTORS];
+    struct block_factors factors[BLOCK_VECTORS];
+    __m256i multipliers[2][BLOCK_VECTORS];
 };
 
-void KERNEL(prepare_q4)(const float *input, uint32_t block_count, void *out, size_t stride_bytes)
-{
-    prepare_input_blocks(input, block_count, out, stride_bytes, 8.0F);
-}
+/* The running dot products of one token. */
+struct dots {
+    __m256i open[BLOCK_VECTORS];
+    __m256i first_half[BLOCK_VECTORS]; /* In 32 bits, where the halves are summed apart. */
+};
 
-void KERNEL(prepare_q8)(const float *input, uint32_t block_count, void *out, size_t stride_bytes)
+INLINE void prepare_wide(const float *input, uint32_t block_count, void *out, size_t stride_bytes,
+                         float weight_offset)
 {
     for (size_t b = 0; b < block_count; b++) {
         struct wide_input_block *block =
             (struct wide_input_block *)((char *)out + b * stride_bytes);
         vfloat levels[BLOCK_VECTORS];
-        quantize_block(input + b * BLOCK_COLUMNS, 128.0F, levels, &block->scale,
+        quantize_block(input + b * BLOCK_COLUMNS, weight_offset, levels, &block->scale,
                        &block->correction);
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v += 2) {
@@ -50,14 +53,45 @@ void KERNEL(prepare_q8)(const float *input, uint32_t block_count, void *out, siz
     }
 }
 
-INLINE size_t step_count(enum layout layout)
+void KERNEL(prepare_q8)(const float *input, uint32_t block_count, void *out, size_t stride_bytes)
 {
-    return layout == LAYOUT_Q4 ? Q4_STEPS : Q8_STEPS;
+    prepare_wide(input, block_count, out, stride_bytes, 128.0F);
 }
 
-INLINE size_t input_bytes(enum layout layout)
+void KERNEL(prepare_q8_total)(const float *input, uint32_t block_count, void *out,
+                              size_t stride_bytes)
 {
-    return layout == LAYOUT_Q4 ? sizeof(struct input_block) : sizeof(struct wide_input_block);
+    prepare_wide(input, block_count, out, stride_bytes, -1.0F);
+}
+
+INLINE size_t code_bits(enum layout kind)
+{
+    return layout_kind_forms[kind].low_bits + layout_kind_forms[kind].high_bits;
+}
+
+INLINE bool is_wide(enum layout kind)
+{
+    return code_bits(kind) == 8 || has_iq4_levels(kind);
+}
+
+INLINE bool sums_halves_apart(enum layout kind)
+{
+    return code_bits(kind) == 5 || code_bits(kind) == 6;
+}
+
+INLINE size_t step_count(enum layout kind)
+{
+    return is_wide(kind) ? WIDE_STEPS : BLOCK_STEP_COUNT;
+}
+
+INLINE bool opens_sum(enum layout kind, size_t step)
+{
+    return step == 0 || (sums_halves_apart(kind) && step == BLOCK_STEP_COUNT / 2);
+}
+
+INLINE size_t input_bytes(enum layout kind)
+{
+    return levels_offset(kind) + step_count(kind) * 4;
 }
 
 /* Computes a value here and keeps it in a register. Without this the compiler repeats loads, and
@@ -68,161 +102,210 @@ INLINE __m256i pinned(__m256i value)
     return value;
 }
 
-/* Packed weights for two steps, for the rows of vector v. */
-INLINE __m256i load_packed(const char *block, size_t step, size_t v)
-{
-    return _mm256_load_si256((const __m256i *)(block + BLOCK_SCALE_BYTES) +
-                             step / 2 * BLOCK_VECTORS + v);
-}
-
 /* Two steps' share of a later block. Asking for a whole block at once stalls the loads behind it.
  */
-INLINE void prefetch_steps(const char *block, size_t step)
+INLINE void prefetch_steps(enum layout kind, const char *block, size_t step)
 {
-    const size_t bytes = BLOCK_VECTORS * sizeof(__m256i);
-    if (step == 0)
-        prefetch_weights(block, BLOCK_SCALE_BYTES);
-    prefetch_weights(block + BLOCK_SCALE_BYTES + step / 2 * bytes, bytes);
+    const size_t lines = code_bits(kind) * PLANE_WORD_BYTES / CACHE_LINE_BYTES;
+    const size_t first = lines * step / step_count(kind),
+                 end = lines * (step + 2) / step_count(kind);
+    prefetch_weights(block + first * CACHE_LINE_BYTES, (end - first) * CACHE_LINE_BYTES);
+}
+
+INLINE __m256i widened(__m256i bytes, size_t step)
+{
+    return step % 2 == 0 ? _mm256_and_si256(bytes, _mm256_set1_epi16(0xff))
+                         : _mm256_srli_epi16(bytes, 8);
 }
 
 /* The weights that meet the step's four bytes of input. */
-INLINE __m256i unpack_step(enum layout layout, __m256i packed, size_t step)
+INLINE __m256i unpack_step(enum layout kind, const char *block, size_t step, size_t v)
 {
-    if (layout == LAYOUT_Q4)
-        return (step % 2 == 0 ? packed : _mm256_srli_epi16(packed, 4)) & _mm256_set1_epi8(0x0f);
-    return step % 2 == 0 ? _mm256_and_si256(packed, _mm256_set1_epi16(0xff))
-                         : _mm256_srli_epi16(packed, 8);
+    return is_wide(kind) ? widened((__m256i)step_codes(kind, block, step / 2, v), step)
+                         : (__m256i)step_codes(kind, block, step, v);
 }
 
-INLINE __m256i input_step(const char *input, size_t step)
+INLINE __m256i input_step(enum layout kind, const char *input, size_t step)
 {
-    return _mm256_set1_epi32(load_word(input + offsetof(struct input_block, levels) + step * 4));
+    return _mm256_set1_epi32(load_word(input + levels_offset(kind) + step * 4));
 }
 
-INLINE __m256i products_of(enum layout layout, __m256i weights, __m256i input)
+INLINE __m256i products_of(enum layout kind, __m256i weights, __m256i input)
 {
-    return layout == LAYOUT_Q4 ? _mm256_maddubs_epi16(weights, input)
-                               : _mm256_madd_epi16(weights, input);
+    return is_wide(kind) ? _mm256_madd_epi16(weights, input) : _mm256_maddubs_epi16(weights, input);
 }
 
-INLINE __m256i add_products(enum layout layout, __m256i a, __m256i b)
+INLINE __m256i add_products(enum layout kind, __m256i a, __m256i b)
 {
-    return layout == LAYOUT_Q4 ? _mm256_add_epi16(a, b) : _mm256_add_epi32(a, b);
+    return is_wide(kind) ? _mm256_add_epi32(a, b) : _mm256_add_epi16(a, b);
 }
 
-INLINE vfloat weight_scales(const char *block, size_t v)
+/* What the two 16-bit sums of a lane are multiplied by as they are added. In a paired layout each
+ * is one half's. */
+INLINE __m256i multiplier_of(enum layout kind, const struct block_factors *factors, size_t half)
 {
-    return vector_load_f16((const uint16_t *)block + v * LANES);
+    const __m256i scales = (__m256i)factors->half_scales;
+    if (kind != LAYOUT_Q6_K)
+        return has_halved_inputs(kind) ? scales : _mm256_set1_epi16(1);
+    const vbits rows = {0, 4, 8, 12, 0, 4, 8, 12};
+    return _mm256_shuffle_epi8(
+        scales, (__m256i)(rows * 0x01010101U + (half == 0 ? 0x01000100U : 0x03020302U)));
 }
 
-/* Scales the dot products of one or two tokens into their sums. */
-INLINE void add_dots(enum layout layout, __m256i dots[][BLOCK_VECTORS], const vfloat *scales,
-                     const char *inputs, size_t tokens, float *sums)
+INLINE __m256i kept_multiplier(enum layout kind, const struct unpacked_block *unpacked, size_t half,
+                               size_t v)
+{
+    return has_halved_inputs(kind) ? unpacked->multipliers[half][v] : _mm256_set1_epi16(1);
+}
+
+INLINE void keep_factors(enum layout kind, const struct tile_reader *reader,
+                         struct unpacked_block *unpacked)
 {
     UNROLL
-    for (size_t t = 0; t < tokens; t++) {
-        const float *factors = (const float *)(inputs + t * input_bytes(layout));
-        const float scale = factors[0];
-        const float correction = factors[1];
+    for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+        const struct block_factors factors = factors_of(kind, reader, v);
+        unpacked->factors[v].scale = factors.scale;
         UNROLL
-        for (size_t v = 0; v < BLOCK_VECTORS; v++) {
-            __m256i dot = dots[t][v];
-            if (layout == LAYOUT_Q4)
-                dot = _mm256_madd_epi16(dot, _mm256_set1_epi16(1));
-            float *sum = sums + t * TILE_ROWS + v * LANES;
-            vector_store(sum, add_scaled(vector_load(sum), _mm256_cvtepi32_ps(dot), scale,
-                                         correction, scales[v]));
-        }
+        for (size_t i = 0; i < offset_count(kind); i++)
+            unpacked->factors[v].offsets[i] = factors.offsets[i];
+        if (has_halved_inputs(kind))
+            unpacked->multipliers[1][v] = multiplier_of(kind, &factors, 1);
+        if (kind == LAYOUT_Q6_K)
+            unpacked->multipliers[0][v] = multiplier_of(kind, &factors, 0);
     }
+}
+
+INLINE void accumulate(enum layout kind, size_t step, __m256i products, const char *input,
+                       __m256i *sum)
+{
+    if (!opens_sum(kind, step))
+        *sum = pinned(add_products(kind, *sum, products));
+    else if (kind == LAYOUT_Q3_K || kind == LAYOUT_Q6_K)
+        *sum = pinned(_mm256_add_epi16(products, _mm256_set1_epi32(input_start(input, step != 0))));
+    else
+        *sum = products;
+}
+
+/* Scales one vector of a token's dot products into its sums. */
+INLINE void add_dots(enum layout kind, const struct dots *dots, size_t v, __m256i multiplier,
+                     const struct input_factors *input, const struct block_factors *factors,
+                     float *sums)
+{
+    __m256i whole = is_wide(kind) ? dots->open[v] : _mm256_madd_epi16(dots->open[v], multiplier);
+    if (sums_halves_apart(kind))
+        whole = _mm256_add_epi32(whole, dots->first_half[v]);
+    const vfloat exact = _mm256_cvtepi32_ps(whole);
+    add_product(kind,
+                takes_correction(kind) ? vector_fma(exact, input->scale, input->terms[0])
+                                       : exact * input->scale,
+                input, factors, sums + v * LANES);
 }
 
 /* One token, unpacking in registers. */
-INLINE void multiply_single(enum layout layout, const char *block, const char *input, float *sums)
+INLINE void multiply_single(enum layout kind, const struct tile_reader *reader, const char *input,
+                            float *sums)
 {
-    __m256i dots[1][BLOCK_VECTORS];
+    struct dots dots;
+    const char *block = reader->block;
     UNROLL
-    for (size_t step = 0; step < step_count(layout); step += 2) {
-        prefetch_steps(block, step);
-        const __m256i even = input_step(input, step);
-        const __m256i odd = input_step(input, step + 1);
+    for (size_t step = 0; step < step_count(kind); step += 2) {
+        prefetch_steps(kind, block, step);
+        __asm__ volatile("" : "+r"(block)); /* Or loads are kept for later steps, and spill. */
+        const __m256i even = input_step(kind, input, step);
+        const __m256i odd = input_step(kind, input, step + 1);
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
-            const __m256i packed = pinned(load_packed(block, step, v));
+            if (step != 0 && opens_sum(kind, step)) {
+                const struct block_factors factors = factors_of(kind, reader, v);
+                dots.first_half[v] =
+                    _mm256_madd_epi16(dots.open[v], multiplier_of(kind, &factors, 0));
+            }
             const __m256i both = pinned(
-                add_products(layout, products_of(layout, unpack_step(layout, packed, 0), even),
-                             products_of(layout, unpack_step(layout, packed, 1), odd)));
-            dots[0][v] = step == 0 ? both : pinned(add_products(layout, dots[0][v], both));
+                add_products(kind, products_of(kind, unpack_step(kind, block, step, v), even),
+                             products_of(kind, unpack_step(kind, block, step + 1, v), odd)));
+            accumulate(kind, step, both, input, &dots.open[v]);
         }
     }
-    vfloat scales[BLOCK_VECTORS];
+    const struct input_factors own = input_factors_of(kind, input);
     UNROLL
-    for (size_t v = 0; v < BLOCK_VECTORS; v++)
-        scales[v] = weight_scales(block, v);
-    add_dots(layout, dots, scales, input, 1, sums);
+    for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+        const struct block_factors factors = factors_of(kind, reader, v);
+        add_dots(kind, &dots, v, multiplier_of(kind, &factors, 1), &own, &factors, sums);
+    }
 }
 
 /* Two tokens. The first pair unpacks the block as it goes, and later pairs read what it left. */
-INLINE void multiply_pair(enum layout layout, const char *block, bool first_pair,
+INLINE void multiply_pair(enum layout kind, const char *block, bool first_pair,
                           struct unpacked_block *unpacked, const char *inputs, float *sums)
 {
-    __m256i dots[GROUP_TOKENS][BLOCK_VECTORS];
+    struct dots dots[GROUP_TOKENS];
+    const char *const others = inputs + input_bytes(kind);
     __asm__ volatile("" : "+r"(unpacked)); /* Or loads are hoisted out of the caller's loop. */
     UNROLL
-    for (size_t step = 0; step < step_count(layout); step++) {
+    for (size_t step = 0; step < step_count(kind); step++) {
         if (first_pair) {
             if (step % 2 == 0)
-                prefetch_steps(block, step);
-            __asm__ volatile(""
-                             : "+r"(block)); /* Or loads are kept for the next step, and spill. */
+                prefetch_steps(kind, block, step);
+            __asm__ volatile("" : "+r"(block));
         }
-        const __m256i first = pinned(input_step(inputs, step));
-        const __m256i second = pinned(input_step(inputs + input_bytes(layout), step));
+        const __m256i first = pinned(input_step(kind, inputs, step));
+        const __m256i second = pinned(input_step(kind, others, step));
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+            if (step != 0 && opens_sum(kind, step)) {
+                const __m256i multiplier = kept_multiplier(kind, unpacked, 0, v);
+                dots[0].first_half[v] = pinned(_mm256_madd_epi16(dots[0].open[v], multiplier));
+                dots[1].first_half[v] = pinned(_mm256_madd_epi16(dots[1].open[v], multiplier));
+            }
             const __m256i weights =
-                pinned(first_pair ? unpack_step(layout, load_packed(block, step, v), step)
-                                  : unpacked->steps[step][v]);
+                pinned(first_pair ? unpack_step(kind, block, step, v) : unpacked->steps[step][v]);
             if (first_pair)
                 unpacked->steps[step][v] = weights;
-            const __m256i a = pinned(products_of(layout, weights, first));
-            const __m256i b = pinned(products_of(layout, weights, second));
-            dots[0][v] = step == 0 ? a : pinned(add_products(layout, dots[0][v], a));
-            dots[1][v] = step == 0 ? b : pinned(add_products(layout, dots[1][v], b));
+            const __m256i a = pinned(products_of(kind, weights, first));
+            const __m256i b = pinned(products_of(kind, weights, second));
+            accumulate(kind, step, a, inputs, &dots[0].open[v]);
+            accumulate(kind, step, b, others, &dots[1].open[v]);
         }
     }
-    if (first_pair) {
+    UNROLL
+    for (size_t t = 0; t < GROUP_TOKENS; t++) {
+        const struct input_factors own = input_factors_of(kind, t == 0 ? inputs : others);
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v++)
-            unpacked->scales[v] = weight_scales(block, v);
+            add_dots(kind, &dots[t], v, kept_multiplier(kind, unpacked, 1, v), &own,
+                     &unpacked->factors[v], sums + t * TILE_ROWS);
     }
-    add_dots(layout, dots, unpacked->scales, inputs, GROUP_TOKENS, sums);
 }
 
-INLINE void multiply_block(enum layout layout, const char *block, const char *inputs,
+INLINE void multiply_block(enum layout kind, const struct tile_reader *reader, const char *inputs,
                            uint32_t tokens, float *sums)
 {
     struct unpacked_block unpacked;
-    if (tokens >= GROUP_TOKENS)
-        multiply_pair(layout, block, true, &unpacked, inputs, sums);
+    if (tokens >= GROUP_TOKENS) {
+        keep_factors(kind, reader, &unpacked);
+        multiply_pair(kind, reader->block, true, &unpacked, inputs, sums);
+    }
     for (size_t t = GROUP_TOKENS; t + GROUP_TOKENS <= tokens; t += GROUP_TOKENS)
-        multiply_pair(layout, block, false, &unpacked, inputs + t * input_bytes(layout),
+        multiply_pair(kind, reader->block, false, &unpacked, inputs + t * input_bytes(kind),
                       sums + t * TILE_ROWS);
     const size_t last = tokens - 1;
     if (tokens % GROUP_TOKENS != 0)
-        multiply_single(layout, block, inputs + last * input_bytes(layout),
-                        sums + last * TILE_ROWS);
+        multiply_single(kind, reader, inputs + last * input_bytes(kind), sums + last * TILE_ROWS);
 }
 
-INLINE void multiply_tile(enum layout layout, const char *block, uint32_t block_count,
-                          const char *inputs, uint32_t tokens, float *sums)
+INLINE void multiply_tile(enum layout kind, enum layout layout, const char *tile,
+                          uint32_t block_count, const char *inputs, uint32_t tokens, float *sums)
 {
+    const struct layout_form form = layout_form_of_kind(kind, layout);
+    struct tile_reader reader = {.block = tile};
     memset(sums, 0, sizeof(float) * tokens * TILE_ROWS);
     for (uint32_t b = 0; b < block_count; b++) {
-        multiply_block(layout, block, inputs, tokens, sums);
-        block += layout_block_bytes(layout);
-        inputs += tokens * input_bytes(layout);
+        enter_block(kind, form, &reader);
+        prefetch_header(kind, &reader);
+        multiply_block(kind, &reader, inputs, tokens, sums);
+        leave_block(form, &reader);
+        inputs += tokens * input_bytes(kind);
     }
 }
 
-DEFINE_MULTIPLY(KERNEL(multiply_q8), multiply_tile, LAYOUT_Q8)
-DEFINE_MULTIPLY(KERNEL(multiply_q4), multiply_tile, LAYOUT_Q4)
+INTEGER_KERNELS(DEFINE_INTEGER_MULTIPLY)

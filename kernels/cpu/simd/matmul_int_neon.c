@@ -1,30 +1,26 @@
-/* matmul_int_neon.c: Q4 and Q8 weights on NEON's signed dot product. Each lane is one row of the
+/* matmul_int_neon.c: integer weights on NEON's signed dot product. Each lane is one row of the
  * tile; eight rows of a block stay in 16 registers while every token passes over them. */
-#include "kernels/cpu/simd/simd.h"
+#include "kernels/cpu/simd/byte_dots.h"
 
 enum {
-    STEPS = BLOCK_COLUMNS / 4,
     STRIP_VECTORS = 2
 };
 
-void KERNEL(prepare_q4)(const float *input, uint32_t block_count, void *out, size_t stride_bytes)
-{
-    prepare_input_blocks(input, block_count, out, stride_bytes, 8.0F);
-}
-
-/* Q8 weights lose their offset as they are loaded. */
+/* Codes of 8 bits lose their bias as they are loaded. */
 void KERNEL(prepare_q8)(const float *input, uint32_t block_count, void *out, size_t stride_bytes)
 {
     prepare_input_blocks(input, block_count, out, stride_bytes, 0.0F);
 }
 
-INLINE int8x16_t unpack_step(enum layout layout, const char *block, size_t step, size_t v)
+void KERNEL(prepare_q8_total)(const float *input, uint32_t block_count, void *out,
+                              size_t stride_bytes)
 {
-    const uint8x16_t *packed = (const uint8x16_t *)(block + BLOCK_SCALE_BYTES) + v;
-    if (layout == LAYOUT_Q8)
-        return (int8x16_t)(packed[step * BLOCK_VECTORS] ^ 0x80);
-    uint8x16_t nibbles = packed[step / 2 * BLOCK_VECTORS];
-    return (int8x16_t)(step % 2 == 0 ? nibbles & 0x0f : nibbles >> 4);
+    KERNEL(prepare_total)(input, block_count, out, stride_bytes);
+}
+
+INLINE bool fills_bytes(enum layout kind)
+{
+    return layout_kind_forms[kind].low_bits == 8 || has_iq4_levels(kind) || kind == LAYOUT_Q3_K;
 }
 
 INLINE int32x4_t add_half_block(int32x4_t dots, const int8x16_t *steps, int8x16_t input)
@@ -35,46 +31,63 @@ INLINE int32x4_t add_half_block(int32x4_t dots, const int8x16_t *steps, int8x16_
     return vdotq_laneq_s32(dots, steps[3], input, 3);
 }
 
-INLINE void multiply_strip(enum layout layout, const char *block, size_t first_vector,
-                           const struct input_block *inputs, uint32_t tokens, float *sums)
+INLINE vfloat product_of(enum layout kind, vfloat dots, const struct input_factors *input)
 {
-    int8x16_t steps[STRIP_VECTORS][STEPS];
-    vfloat scales[STRIP_VECTORS];
+    if (kind == LAYOUT_INT8) /* Its offset counts on unsigned codes. */
+        return vector_fma(dots, input->scale, input->terms[0] * vector_of(128.0F));
+    return takes_correction(kind) && !fills_bytes(kind)
+               ? vector_fma(dots, input->scale, input->terms[0])
+               : dots * input->scale;
+}
+
+INLINE void multiply_strip(enum layout kind, const struct tile_reader *reader, size_t first_vector,
+                           const char *input, uint32_t tokens, float *sums)
+{
+    int8x16_t steps[STRIP_VECTORS][BLOCK_STEP_COUNT];
+    struct block_factors factors[STRIP_VECTORS];
     UNROLL
     for (size_t v = 0; v < STRIP_VECTORS; v++) {
-        scales[v] = vector_load_f16((const uint16_t *)block + (first_vector + v) * LANES);
+        factors[v] = scaled_factors_of(kind, reader, first_vector + v);
         UNROLL
-        for (size_t step = 0; step < STEPS; step++)
-            steps[v][step] = unpack_step(layout, block, step, first_vector + v);
+        for (size_t step = 0; step < BLOCK_STEP_COUNT; step++)
+            steps[v][step] = (int8x16_t)(scaled_step_codes(kind, reader->block, step,
+                                                           first_vector + v, &factors[v]) ^
+                                         (fills_bytes(kind) ? 0x80808080U : 0));
     }
-    for (size_t t = 0; t < tokens; t++) {
-        const int8x16_t low = vld1q_s8(inputs[t].levels);
-        const int8x16_t high = vld1q_s8(inputs[t].levels + 16);
-        const float scale = inputs[t].scale;
-        const float correction = inputs[t].correction;
+    const bool apart = dot_parts(kind) == 2;
+    for (size_t t = 0; t < tokens; t++, input += byte_input_bytes(kind)) {
+        const int8x16_t low = vld1q_s8((const int8_t *)input + levels_offset(kind));
+        const int8x16_t high = vld1q_s8((const int8_t *)input + levels_offset(kind) + HALF_COLUMNS);
+        const struct input_factors own = input_factors_of(kind, input);
         UNROLL
         for (size_t v = 0; v < STRIP_VECTORS; v++) {
-            int32x4_t dots = add_half_block(vdupq_n_s32(0), steps[v], low);
-            dots = add_half_block(dots, steps[v] + STEPS / 2, high);
-            float *sum = sums + t * TILE_ROWS + (first_vector + v) * LANES;
-            vector_store(sum, add_scaled(vector_load(sum), vcvtq_f32_s32(dots), scale, correction,
-                                         scales[v]));
+            const int32x4_t first =
+                add_half_block(vdupq_n_s32(apart ? input_start(input, 0) : 0), steps[v], low);
+            const int32x4_t last =
+                add_half_block(apart ? vdupq_n_s32(input_start(input, 1)) : first,
+                               steps[v] + BLOCK_STEP_COUNT / 2, high);
+            const vfloat dots = joined_dots(kind, (vbits)first, (vbits)last, &factors[v]);
+            add_product(kind, product_of(kind, dots, &own), &own, &factors[v],
+                        sums + t * TILE_ROWS + (first_vector + v) * LANES);
         }
     }
 }
 
-INLINE void multiply_tile(enum layout layout, const char *block, uint32_t block_count,
-                          const struct input_block *inputs, uint32_t tokens, float *sums)
+INLINE void multiply_tile(enum layout kind, enum layout layout, const char *tile,
+                          uint32_t block_count, const char *inputs, uint32_t tokens, float *sums)
 {
+    const struct layout_form form = layout_form_of_kind(kind, layout);
+    struct tile_reader reader = {.block = tile};
     memset(sums, 0, sizeof(float) * tokens * TILE_ROWS);
     for (uint32_t b = 0; b < block_count; b++) {
-        prefetch_weights(block, layout_block_bytes(layout));
+        enter_block(kind, form, &reader);
+        prefetch_header(kind, &reader);
+        prefetch_weights(reader.block, form_block_bytes(form));
         for (size_t v = 0; v < BLOCK_VECTORS; v += STRIP_VECTORS)
-            multiply_strip(layout, block, v, inputs, tokens, sums);
-        block += layout_block_bytes(layout);
-        inputs += tokens;
+            multiply_strip(kind, &reader, v, inputs, tokens, sums);
+        leave_block(form, &reader);
+        inputs += tokens * byte_input_bytes(kind);
     }
 }
 
-DEFINE_MULTIPLY(KERNEL(multiply_q8), multiply_tile, LAYOUT_Q8)
-DEFINE_MULTIPLY(KERNEL(multiply_q4), multiply_tile, LAYOUT_Q4)
+INTEGER_KERNELS(DEFINE_INTEGER_MULTIPLY)

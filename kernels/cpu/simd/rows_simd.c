@@ -1,6 +1,6 @@
 /* rows_simd.c: the kernels that pass once over a row, and this ISA's table. */
 #include "base/macros.h"
-#include "kernels/cpu/simd/simd.h"
+#include "kernels/cpu/simd/matmul_kernels.h"
 
 INLINE void activate(enum activation activation, vfloat *x)
 {
@@ -217,15 +217,8 @@ static float exp_sum(const float *values, uint32_t count, float max, float scale
 }
 
 const struct cpu_kernels KERNEL(cpu_kernels) = {
-    .matmul =
-        {
-            [LAYOUT_F32] = {MAX_INPUT_BLOCK_BYTES, KERNEL(prepare_float), KERNEL(multiply_f32)},
-            [LAYOUT_F16] = {MAX_INPUT_BLOCK_BYTES, KERNEL(prepare_float), KERNEL(multiply_f16)},
-            [LAYOUT_BF16] = {MAX_INPUT_BLOCK_BYTES, KERNEL(prepare_float), KERNEL(multiply_bf16)},
-            [LAYOUT_Q8] = {Q8_INPUT_BLOCK_BYTES, KERNEL(prepare_q8), KERNEL(multiply_q8)},
-            [LAYOUT_Q4] = {sizeof(struct input_block), KERNEL(prepare_q4), KERNEL(multiply_q4)},
-            [LAYOUT_FP8] = {MAX_INPUT_BLOCK_BYTES, KERNEL(prepare_float), KERNEL(multiply_fp8)},
-        },
+    .matmul = {MATMUL_ENTRIES},
+    .matmul_narrow = FLOAT_MATMUL(narrow),
     .finish = finish,
     .panel_f16 = KERNEL(panel_f16),
     .transpose_f16 = KERNEL(transpose_f16),

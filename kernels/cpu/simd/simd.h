@@ -7,11 +7,13 @@
 #include "kernels/cpu/input_block.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/exp_constants.h"
-#include "kernels/layout_form.h"
 
 /* Inlined and unrolled with constant arguments, arrays of vectors become registers. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+
+/* What vector_look_up_bytes() picks from. */
+typedef int8_t byte_table __attribute__((vector_size(16)));
 
 #include SIMD_HEADER
 
@@ -113,30 +115,5 @@ INLINE void prepare_input_blocks(const float *input, uint32_t block_count, void 
     }
 }
 
-/* Adds one block's dot products, taken with offset weights, to running sums. */
-INLINE vfloat add_scaled(vfloat sums, vfloat dots, float scale, float correction,
-                         vfloat weight_scales)
-{
-    return vector_fma(vector_fma(dots, vector_of(scale), vector_of(correction)), weight_scales,
-                      sums);
-}
-
-/* Defines a multiply() as a function of several layouts, specialised to one. */
-#define DEFINE_MULTIPLY(name, general, kind)                                                  \
-    void name(enum layout layout, const void *tile, uint32_t block_count, const void *inputs, \
-              uint32_t tokens, float *sums)                                                   \
-    {                                                                                         \
-        (void)layout;                                                                         \
-        general(kind, tile, block_count, inputs, tokens, sums);                               \
-    }
-
-INLINE size_t layout_block_bytes(enum layout kind)
-{
-    return form_span_bytes(layout_form_of(kind));
-}
-
-prepare_function KERNEL(prepare_float), KERNEL(prepare_q8), KERNEL(prepare_q4);
-multiply_function KERNEL(multiply_f32), KERNEL(multiply_f16), KERNEL(multiply_bf16),
-    KERNEL(multiply_q8), KERNEL(multiply_q4), KERNEL(multiply_fp8);
 void KERNEL(panel_f16)(const struct panel_args *args);
 void KERNEL(transpose_f16)(const uint16_t *in, uint16_t *out);

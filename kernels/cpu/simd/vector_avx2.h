@@ -10,6 +10,7 @@ enum {
     PREFETCH_BYTES = 2048, /* How far ahead weights are fetched. */
     SUM_REGISTERS = 12,    /* How many running sums fit in registers beside their operands. */
     Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block) + BLOCK_COLUMNS, /* 16-bit levels. */
+    SHORT_SUMS = 1, /* Products of bytes are summed in two 16-bit halves of a lane. */
 };
 
 INLINE vfloat vector_of(float x)
@@ -30,6 +31,33 @@ INLINE void vector_store(float *to, vfloat x)
 INLINE vfloat vector_load_f16(const uint16_t *from)
 {
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from));
+}
+
+INLINE vfloat vector_load_bf16(const uint16_t *from)
+{
+    return (vfloat)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from)),
+                                     16);
+}
+
+/* Two bytes for each lane, which become 16 bits each. Here and below, a vfloat may be just bits. */
+INLINE vfloat vector_load_widened(const int8_t *from)
+{
+    return (vfloat)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)from));
+}
+
+/* Each byte is an index below 16. */
+INLINE vfloat vector_look_up_bytes(byte_table table, vfloat indices)
+{
+    return (vfloat)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table),
+                                       (__m256i)indices);
+}
+
+/* The low four bits of each lane are an index. */
+INLINE vfloat vector_look_up(const float *table, vfloat indices)
+{
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(vector_load(table), (__m256i)indices),
+                            _mm256_permutevar8x32_ps(vector_load(table + LANES), (__m256i)indices),
+                            (vfloat)_mm256_slli_epi32((__m256i)indices, 28));
 }
 
 INLINE void vector_store_f16(uint16_t *to, vfloat x)

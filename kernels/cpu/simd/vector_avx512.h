@@ -9,6 +9,7 @@ enum {
     LANES = 16,
     PREFETCH_BYTES = 4096,
     SUM_REGISTERS = 24,
+    SHORT_SUMS = 0,
     Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block)
 };
 
@@ -35,6 +36,27 @@ INLINE void vector_store(float *to, vfloat x)
 INLINE vfloat vector_load_f16(const uint16_t *from)
 {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)from));
+}
+
+INLINE vfloat vector_load_bf16(const uint16_t *from)
+{
+    return (vfloat)_mm512_slli_epi32(
+        _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from)), 16);
+}
+
+INLINE vfloat vector_load_widened(const int8_t *from)
+{
+    return (vfloat)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)from));
+}
+
+INLINE vfloat vector_look_up_bytes(byte_table table, vfloat indices)
+{
+    return (vfloat)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)indices);
+}
+
+INLINE vfloat vector_look_up(const float *table, vfloat indices)
+{
+    return _mm512_permutexvar_ps((__m512i)indices, vector_load(table));
 }
 
 INLINE void vector_store_f16(uint16_t *to, vfloat x)

@@ -9,6 +9,7 @@ enum {
     LANES = 4,
     PREFETCH_BYTES = 2048,
     SUM_REGISTERS = 24,
+    SHORT_SUMS = 0,
     Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block)
 };
 
@@ -30,6 +31,27 @@ INLINE void vector_store(float *to, vfloat x)
 INLINE vfloat vector_load_f16(const uint16_t *from)
 {
     return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+}
+
+INLINE vfloat vector_load_bf16(const uint16_t *from)
+{
+    return (vfloat)vshll_n_u16(vld1_u16(from), 16);
+}
+
+INLINE vfloat vector_load_widened(const int8_t *from)
+{
+    return (vfloat)vmovl_s8(vld1_s8(from));
+}
+
+INLINE vfloat vector_look_up_bytes(byte_table table, vfloat indices)
+{
+    return (vfloat)vqtbl1q_s8((int8x16_t)table, (uint8x16_t)indices);
+}
+
+INLINE vfloat vector_look_up(const float *table, vfloat indices)
+{
+    const uint32x4_t bytes = ((uint32x4_t)indices & 15) * 0x04040404U + 0x03020100U;
+    return (vfloat)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)table), (uint8x16_t)bytes);
 }
 
 INLINE void vector_store_f16(uint16_t *to, vfloat x)

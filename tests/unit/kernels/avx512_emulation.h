@@ -9,6 +9,7 @@
 #undef _mm512_cvtps_ph
 #undef _mm512_extracti64x4_epi64
 #undef _mm512_roundscale_ps
+#undef _mm512_slli_epi32
 
 union halves {
     __m512 floats;
@@ -24,12 +25,11 @@ static inline __m512 emulated_cvtph_ps(__m256i x)
         .floats;
 }
 
-static inline __m512 emulated_cvtepi32_ps(__m512i x)
+static inline __m512i emulated_cvtepu16_epi32(__m256i x)
 {
-    const union halves in = {.integers = x};
-    return (union halves){.float_halves = {_mm256_cvtepi32_ps(in.integer_halves[0]),
-                                           _mm256_cvtepi32_ps(in.integer_halves[1])}}
-        .floats;
+    return (union halves){.integer_halves = {_mm256_cvtepu16_epi32(_mm256_castsi256_si128(x)),
+                                             _mm256_cvtepu16_epi32(_mm256_extracti128_si256(x, 1))}}
+        .integers;
 }
 
 static inline __m512i emulated_cvtps_epi32(__m512 x)
@@ -44,12 +44,14 @@ static inline __m512i emulated_cvtps_epi32(__m512 x)
 #define _mm512_cvtps_ph(x, rounding)                              \
     _mm256_set_m128i(_mm256_cvtps_ph(FLOAT_HALF(x, 1), rounding), \
                      _mm256_cvtps_ph(FLOAT_HALF(x, 0), rounding))
-#define _mm512_cvtepi32_ps emulated_cvtepi32_ps
+#define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32
 
+#define _mm512_broadcast_i32x4 simde_mm512_broadcast_i32x4
 #define _mm512_castps512_ps256 simde_mm512_castps512_ps256
 #define _mm512_cmp_ps_mask simde_mm512_cmp_ps_mask
+#define _mm512_cvtepi8_epi16 simde_mm512_cvtepi8_epi16
 #define _mm512_cvtsepi32_epi8 simde_mm512_cvtsepi32_epi8
 #define _mm512_dpbusd_epi32 simde_mm512_dpbusd_epi32
 #define _mm512_extracti64x4_epi64 simde_mm512_extracti64x4_epi64
@@ -58,8 +60,10 @@ static inline __m512i emulated_cvtps_epi32(__m512 x)
 #define _mm512_max_epu32 simde_mm512_max_epu32
 #define _mm512_max_ps simde_mm512_max_ps
 #define _mm512_min_ps simde_mm512_min_ps
+#define _mm512_permutexvar_ps simde_mm512_permutexvar_ps
 #define _mm512_roundscale_ps simde_mm512_roundscale_ps
 #define _mm512_set1_epi32 simde_mm512_set1_epi32
 #define _mm512_set1_ps simde_mm512_set1_ps
-#define _mm512_setzero_si512 simde_mm512_setzero_si512
+#define _mm512_shuffle_epi8 simde_mm512_shuffle_epi8
+#define _mm512_slli_epi32 simde_mm512_slli_epi32
 #define _mm512_storeu_ps simde_mm512_storeu_ps
