@@ -14,17 +14,19 @@ enum {
     BLOCK_COUNT = DIV_UP(TOKEN_COUNT, KV_BLOCK_TOKENS),
 };
 
-/* A quantised mixture has a reference of its own, from transformers running those weights. */
+/* A mixture under --quant has a reference of its own, from transformers running those weights. */
 static struct path reference_file(const char *name, const struct model_weights *weights,
                                   const char *stem, const char *ending)
 {
     const enum layout layout = weights->output.layout;
-    const bool own = weights->description.moe.gating.expert_count > 0 && layout_is_integer(layout);
+    const struct path folder = tiny_model(name);
     struct path path;
     struct error err;
-    assert_ok(path_format(&path, &err, "%s/%s%s%s.%s", tiny_model(name).text, stem, own ? "_" : "",
-                          own ? layout_name(layout) : "", ending),
-              err);
+    assert_ok(
+        path_format(&path, &err, "%s/%s_%s.%s", folder.text, stem, layout_name(layout), ending),
+        err);
+    if (!file_is_regular(path.text))
+        assert_ok(path_format(&path, &err, "%s/%s.%s", folder.text, stem, ending), err);
     return path;
 }
 
