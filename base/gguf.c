@@ -289,6 +289,11 @@ static enum status find_data(struct parser *p)
 static enum status place_tensors(struct parser *p)
 {
     const struct gguf *file = &p->file;
+    if (file->file_bytes == file->header_bytes) {
+        for (size_t i = 0; i < file->tensor_count; i++)
+            p->tensors[i].offset = file->file_bytes;
+        return STATUS_OK;
+    }
     uint64_t data_bytes = file->file_bytes - MIN_OF(file->data_offset, file->file_bytes);
     qsort(p->tensors, file->tensor_count, sizeof *p->tensors, by_offset);
     for (size_t i = 0; i < file->tensor_count; i++) {

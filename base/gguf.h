@@ -88,8 +88,10 @@ struct gguf {
     size_t tensor_count;
 };
 
-/* Errors name the file: STATUS_CORRUPT if it is truncated or inconsistent, STATUS_EXHAUSTED beyond
- * a limit, STATUS_UNSUPPORTED for another version or byte order, STATUS_INVALID if not GGUF. */
+/* A file that ends exactly with its header, as the hub's copies of headers do, is accepted, and its
+ * tensors have no room. Errors name the file: STATUS_CORRUPT if it is truncated or inconsistent,
+ * STATUS_EXHAUSTED beyond a limit, STATUS_UNSUPPORTED for another version or byte order,
+ * STATUS_INVALID if not GGUF. */
 enum status gguf_open(const char *path, struct gguf **out, struct error *err);
 
 /* Likewise from a descriptor, which is borrowed for the call. path is for messages. */

@@ -77,15 +77,16 @@ enum status gguf_part_path(const char *path, uint32_t part, struct path *out, st
 }
 
 struct survey {
-    bool has_safetensors;
+    bool has_safetensors, has_config, has_tokenizer;
     struct path first; /* The name of a model's first part; empty if there is no model. */
     struct path other; /* Likewise, of another model. */
 };
 
 static void note_name(struct survey *survey, const char *name)
 {
-    if (strstr(name, ".safetensors") != NULL)
-        survey->has_safetensors = true;
+    survey->has_safetensors |= strstr(name, ".safetensors") != NULL;
+    survey->has_config |= strcmp(name, "config.json") == 0;
+    survey->has_tokenizer |= strcmp(name, "tokenizer.json") == 0;
     struct path first;
     struct error ignored;
     if (!gguf_name_is_model(name) || gguf_part_path(name, 1, &first, &ignored) != STATUS_OK)
@@ -127,7 +128,8 @@ bool gguf_path_is_model(const char *path)
         return gguf_name_parse(path, &name) || (file_is_regular(path) && has_magic(path));
     struct survey survey;
     survey_folder(path, &survey);
-    return survey.first.text[0] != '\0' && !survey.has_safetensors;
+    return survey.first.text[0] != '\0' && !survey.has_safetensors &&
+           !(survey.has_config && survey.has_tokenizer);
 }
 
 enum status gguf_first_part(const char *path, struct path *out, struct error *err)

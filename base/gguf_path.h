@@ -23,7 +23,8 @@ enum status gguf_part_path(const char *path, uint32_t part, struct path *out, st
 /* Whether the path stands for a GGUF model, sound or not. These do:
  * - anything but a folder whose name ends in .gguf, even if it is absent;
  * - a file of any name that starts as a GGUF file does;
- * - a folder that holds GGUF models and no safetensors. */
+ * - a folder that holds GGUF models, but neither safetensors nor a tokenizer.json beside a
+ *   config.json, which are all that a coordinator has of a transformers model. */
 bool gguf_path_is_model(const char *path);
 
 /* For such a path, the model's first file, which has the metadata. Links are not resolved, since

@@ -31,8 +31,7 @@ static enum status read_config(const char *model, struct plan_flags *flags,
                                struct model_config *config, struct error *err)
 {
     const char *extension = strrchr(model, '.');
-    flags->from_file =
-        file_is_regular(model) && (extension == NULL || strcasecmp(extension, ".gguf") != 0);
+    flags->from_file = file_is_regular(model) && !hub_is_local(model);
     if (flags->from_file)
         return model_config_read_file(model, config, err);
     if (extension != NULL && strcmp(extension, ".json") == 0 && !file_is_folder(model))

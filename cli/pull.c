@@ -1,4 +1,4 @@
-/* pull.c: downloads or refreshes a model, and prints its folder. */
+/* pull.c: downloads or refreshes a model, and prints its path. */
 #include <stdio.h>
 
 #include "base/macros.h"
@@ -18,10 +18,11 @@ enum status command_pull(struct invocation *call, struct error *err)
     if (target != NULL && target[0] == '\0')
         return usage_error(call, err, "--to needs the name of a folder");
 
-    struct path folder;
-    TRY(hub_resolve(&request, &folder, err));
+    struct path path;
+    struct path copy;
+    TRY(hub_resolve(&request, &path, err));
     if (target != NULL)
-        TRY(hub_export(folder.text, target, err));
-    puts(target != NULL ? target : folder.text);
+        TRY(hub_export(path.text, target, &copy, err));
+    puts(target != NULL ? copy.text : path.text);
     return STATUS_OK;
 }

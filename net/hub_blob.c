@@ -140,12 +140,8 @@ static enum status request_rest(struct download *download, struct hub_reply *rep
     TRY(hub_http_send(download->http, &query, reply, err));
     if (reply->code == 416)
         TRY(start_over(download, err));
-    /* Each attempt starts at the hub, which signs a new address if the CDN's has expired. */
-    if (reply->code == 416 || (reply->code >= 300 && !reply->from_hub))
-        return error_set(err, STATUS_UNAVAILABLE, "the server that stores %s answered HTTP %ld",
-                         file->name, reply->code);
     if (reply->code >= 300)
-        return hub_remote_refusal(download->http, &query, reply, err);
+        return hub_remote_download_refusal(download->http, &query, reply, err);
     if (file->size != HUB_UNKNOWN && download->size < file->size)
         return error_set(err, STATUS_UNAVAILABLE, "%s ended after %s of %s", file->name,
                          size_format(download->size).text, size_format(file->size).text);

@@ -29,22 +29,41 @@ static bool is_id_part(const char *part, size_t length)
     return length > 0 && length <= MAX_ID_PART;
 }
 
+struct hub_name hub_name_split(const char *model)
+{
+    const char *colon = strchrnul(model, ':');
+    const char *at = strchr(model, '@');
+    struct hub_name name = {.tag = colon, .revision = at != NULL ? at + 1 : "main"};
+    name.id_bytes = (int)strcspn(model, ":@");
+    name.tag_bytes = (int)(at != NULL && at > colon ? (size_t)(at - colon) : strlen(colon));
+    name.revision_bytes =
+        (int)(at != NULL && at < colon ? (size_t)(colon - name.revision) : strlen(name.revision));
+    return name;
+}
+
 static enum status parse_model(struct hub_repo *repo, const char *model, struct error *err)
 {
-    size_t id_length = strcspn(model, "@");
-    size_t first_length = strcspn(model, "/@");
+    const struct hub_name name = hub_name_split(model);
+    size_t id_length = (size_t)name.id_bytes;
+    size_t first_length = strcspn(model, "/:@");
     if (!is_id_part(model, first_length) ||
         (first_length < id_length &&
          !is_id_part(model + first_length + 1, id_length - first_length - 1)))
         return error_set(err, STATUS_INVALID,
                          "'%.300s' is neither a folder nor a Hugging Face id such as OWNER/NAME",
                          model);
-    const char *revision = model[id_length] == '@' ? model + id_length + 1 : "main";
-    if (strlen(revision) >= HUB_REVISION_BYTES || !path_stays_inside(revision))
-        return error_set(err, STATUS_INVALID, "'%.300s' is not a branch, a tag or a commit",
-                         revision);
-    snprintf(repo->id, sizeof repo->id, "%.*s", (int)id_length, model);
-    snprintf(repo->revision, sizeof repo->revision, "%s", revision);
+    snprintf(repo->id, sizeof repo->id, "%.*s", name.id_bytes, model);
+    snprintf(repo->revision, sizeof repo->revision, "%.*s", name.revision_bytes, name.revision);
+    if (name.revision_bytes >= HUB_REVISION_BYTES || !path_stays_inside(repo->revision))
+        return error_set(err, STATUS_INVALID, "'%s' is not a branch, a tag or a commit",
+                         repo->revision);
+    repo->tag[0] = '\0';
+    if (name.tag_bytes == 0)
+        return STATUS_OK;
+    snprintf(repo->tag, sizeof repo->tag, "%.*s", name.tag_bytes - 1, name.tag + 1);
+    if (name.tag_bytes > HUB_TAG_BYTES || !path_stays_inside(repo->tag))
+        return error_set(err, STATUS_INVALID, "'%s' is not a GGUF model's tag, such as Q4_K_M",
+                         repo->tag);
     return STATUS_OK;
 }
 
@@ -100,6 +119,12 @@ enum status hub_repo_write_ref(const struct hub_repo *repo, struct error *err)
     struct path path;
     TRY(path_format(&path, err, "%s/refs/%s", repo->folder.text, repo->revision));
     return file_write_atomic(path.text, repo->commit, HUB_COMMIT_DIGITS, err);
+}
+
+enum status hub_repo_own_path(const struct hub_repo *repo, const char *name, struct path *out,
+                              struct error *err)
+{
+    return path_format(out, err, "%s/.shoal/%s/%s", repo->folder.text, repo->commit, name);
 }
 
 bool hub_repo_has(const struct hub_repo *repo, const char *name)

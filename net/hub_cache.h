@@ -3,6 +3,7 @@
  *   models--OWNER--NAME/blobs/DIGEST             a file's content
  *                       snapshots/COMMIT/FILE    a relative link to its blob
  *                       .no_exist/COMMIT/FILE    says that the commit lacks FILE
+ *                       .shoal/COMMIT/           ours alone: the list of files, and GGUF headers
  *                       refs/REVISION            the commit of a branch or tag
  *   .locks/models--OWNER--NAME/DIGEST.lock       held while the blob is written */
 #pragma once
@@ -11,15 +12,17 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "net/hub.h"
 
 enum {
     HUB_ID_BYTES = 2 * 96 + 2,
     HUB_REVISION_BYTES = 256,
-    HUB_COMMIT_DIGITS = 40,
+    HUB_TAG_BYTES = 256,
 };
 
 struct hub_repo {
     char id[HUB_ID_BYTES];
+    char tag[HUB_TAG_BYTES]; /* Empty if none was given. */
     char revision[HUB_REVISION_BYTES];
     char commit[HUB_COMMIT_DIGITS + 1]; /* Empty until hub_repo_pin(). */
     struct path folder;
@@ -29,14 +32,16 @@ struct hub_repo {
 
 bool hub_is_hex(const char *text, size_t digits); /* Exactly so many, in lower case. */
 
-/* Reads "OWNER/NAME@REVISION", and pins the commit if the revision is one or the cache knows it.
- * Writes nothing. */
+/* Reads "OWNER/NAME:TAG@REVISION", and pins the commit if the revision is one or the cache knows
+ * it. Writes nothing. */
 enum status hub_repo_open(struct hub_repo *repo, const char *cache, const char *model,
                           struct error *err);
 enum status hub_repo_pin(struct hub_repo *repo, const char *commit, struct error *err);
 
 /* The rest concern the pinned commit. Names have passed path_stays_inside(). */
 enum status hub_repo_write_ref(const struct hub_repo *repo, struct error *err);
+enum status hub_repo_own_path(const struct hub_repo *repo, const char *name, struct path *out,
+                              struct error *err);
 bool hub_repo_has(const struct hub_repo *repo, const char *name);
 bool hub_repo_lacks(const struct hub_repo *repo, const char *name);
 enum status hub_repo_mark_lacking(const struct hub_repo *repo, const char *name, struct error *err);

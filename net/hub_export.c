@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/gguf_path.h"
 #include "base/macros.h"
 #include "base/progress.h"
 #include "net/hub.h"
@@ -109,7 +110,7 @@ static enum status visit_to_copy(void *context, const char *name, bool *present,
     return with_source(copy, "copying", name, copy_file, err);
 }
 
-enum status hub_export(const char *folder, const char *target, struct error *err)
+static enum status export_folder(const char *folder, const char *target, struct error *err)
 {
     struct copy copy = {.folder = folder, .target = target};
     /* Another model's leftovers would be read as this one's. */
@@ -122,4 +123,44 @@ enum status hub_export(const char *folder, const char *target, struct error *err
     TRY(hub_walk(&walk, err));
     walk.visit = visit_to_copy;
     return hub_walk(&walk, err);
+}
+
+static enum status visit_parts(struct copy *copy, const char *first,
+                               enum status (*visit)(void *, const char *, bool *, struct error *),
+                               struct error *err)
+{
+    struct gguf_name name;
+    (void)gguf_name_parse(first, &name);
+    for (uint32_t part = 1; part <= name.part_count; part++) {
+        struct path part_name;
+        bool present = false;
+        TRY(gguf_part_path(first, part, &part_name, err));
+        TRY(visit(copy, part_name.text, &present, err));
+        if (!present)
+            return error_set(err, STATUS_NOT_FOUND, "the part %s is missing", copy->from.text);
+    }
+    return STATUS_OK;
+}
+
+/* GGUF models may share a folder, so the copy is named by its file. */
+static enum status export_gguf(const char *path, const char *target, struct path *result,
+                               struct error *err)
+{
+    struct path first;
+    struct path folder;
+    TRY(gguf_first_part(path, &first, err));
+    const char *name = basename(first.text);
+    TRY(path_format(&folder, err, "%.*s", (int)(name - first.text), first.text));
+    struct copy copy = {.folder = folder.text, .target = target};
+    TRY(visit_parts(&copy, name, visit_to_compare, err));
+    TRY(visit_parts(&copy, name, visit_to_copy, err));
+    return path_join(result, target, name, err);
+}
+
+enum status hub_export(const char *path, const char *target, struct path *copy, struct error *err)
+{
+    if (gguf_path_is_model(path))
+        return export_gguf(path, target, copy, err);
+    TRY(export_folder(path, target, err));
+    return path_format(copy, err, "%s", target);
 }

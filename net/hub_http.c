@@ -333,10 +333,13 @@ static bool build_url(const char *endpoint, const struct hub_query *query, struc
     size_t length = strlen(endpoint);
     while (endpoint[length - 1] == '/')
         length--;
-    return bytes_append(url, endpoint, length) && bytes_append(url, "/", 1) &&
-           append_escaped(url, query->id, "-._/") && append_escaped(url, "/resolve/", "/") &&
-           append_escaped(url, query->revision, "-._") && bytes_append(url, "/", 1) &&
-           append_escaped(url, query->name, "-._/");
+    const bool lists = query->lists_files;
+    return bytes_append(url, endpoint, length) &&
+           append_escaped(url, lists ? "/api/models/" : "/", "/") &&
+           append_escaped(url, query->id, "-._/") &&
+           append_escaped(url, lists ? "/revision/" : "/resolve/", "/") &&
+           append_escaped(url, query->revision, "-._") &&
+           (lists || (bytes_append(url, "/", 1) && append_escaped(url, query->name, "-._/")));
 }
 
 enum status hub_http_send(struct hub_http *http, const struct hub_query *query,

@@ -38,7 +38,8 @@ struct hub_query {
     const char *id, *revision, *name;
     hub_body_sink *sink; /* NULL asks for the headers alone. */
     void *context;
-    uint64_t offset; /* Of the first byte wanted. */
+    uint64_t offset;  /* Of the first byte wanted. */
+    bool lists_files; /* Asks the API about the revision; name is then only for messages. */
 };
 
 /* settings and cancel, which may be NULL, must outlive *out. */

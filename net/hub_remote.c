@@ -7,8 +7,8 @@
 /* Licences are accepted at the hub itself, whichever mirror serves the files. */
 #define LICENCE_PAGE "https://huggingface.co/%s"
 
-enum status hub_remote_refusal(const struct hub_http *http, const struct hub_query *query,
-                               const struct hub_reply *reply, struct error *err)
+static enum status explain_refusal(const struct hub_http *http, const struct hub_query *query,
+                                   const struct hub_reply *reply, struct error *err)
 {
     const char *hub = hub_http_origin(http);
     const char *id = query->id;
@@ -41,6 +41,16 @@ enum status hub_remote_refusal(const struct hub_http *http, const struct hub_que
                          hub, id, said, id);
     return error_set(err, STATUS_PRECONDITION, "%s did not serve %s of %s (HTTP %ld%s)", hub,
                      query->name, id, reply->code, said);
+}
+
+enum status hub_remote_download_refusal(const struct hub_http *http, const struct hub_query *query,
+                                        const struct hub_reply *reply, struct error *err)
+{
+    /* Each attempt starts at the hub, which signs a new address if the CDN's has expired. */
+    if (reply->code == 416 || !reply->from_hub)
+        return error_set(err, STATUS_UNAVAILABLE, "the server that stores %s answered HTTP %ld",
+                         query->name, reply->code);
+    return explain_refusal(http, query, reply, err);
 }
 
 /* Both values become file names, so nothing but hex digits may pass. */
@@ -84,6 +94,35 @@ enum status hub_remote_describe(struct hub_http *http, const struct hub_query *q
         (reply.error_code[0] == '\0' || strcmp(reply.error_code, "EntryNotFound") == 0))
         return STATUS_OK;
     if (reply.code >= 400)
-        return hub_remote_refusal(http, query, &reply, err);
+        return explain_refusal(http, query, &reply, err);
     return read_identity(http, &reply, file, err);
+}
+
+static enum status get_once(struct hub_http *http, const struct hub_query *query,
+                            struct hub_reply *reply, struct error *err)
+{
+    TRY(hub_http_send(http, query, reply, err));
+    return reply->code >= 300 ? hub_remote_download_refusal(http, query, reply, err) : STATUS_OK;
+}
+
+enum status hub_remote_get(struct hub_http *http, const struct hub_query *query, uint32_t attempts,
+                           void (*restart)(void *context), struct error *err)
+{
+    struct hub_reply reply;
+    enum status status = get_once(http, query, &reply, err);
+    for (uint32_t failures = 1; status == STATUS_UNAVAILABLE && failures < attempts; failures++) {
+        TRY(hub_http_back_off(http, &reply, failures, err));
+        restart(query->context);
+        status = get_once(http, query, &reply, err);
+    }
+    return status;
+}
+
+enum status hub_remote_check_commit(const struct hub_http *http, const char *revision,
+                                    const char *commit, struct error *err)
+{
+    if (hub_is_hex(revision, HUB_COMMIT_DIGITS) && strcmp(revision, commit) != 0)
+        return error_set(err, STATUS_PRECONDITION, "%s offered commit %s in place of %s",
+                         hub_http_origin(http), commit, revision);
+    return STATUS_OK;
 }

@@ -21,6 +21,14 @@ struct hub_file {
 enum status hub_remote_describe(struct hub_http *http, const struct hub_query *query,
                                 uint32_t attempts, struct hub_file *file, struct error *err);
 
-/* Explains a reply of 3xx or 4xx. */
-enum status hub_remote_refusal(const struct hub_http *http, const struct hub_query *query,
-                               const struct hub_reply *reply, struct error *err);
+/* Gives the query's sink the whole body. restart(query->context) precedes each further attempt. */
+enum status hub_remote_get(struct hub_http *http, const struct hub_query *query, uint32_t attempts,
+                           void (*restart)(void *context), struct error *err);
+
+/* STATUS_PRECONDITION if the revision is a commit, but not the one that the hub answered for. */
+enum status hub_remote_check_commit(const struct hub_http *http, const char *revision,
+                                    const char *commit, struct error *err);
+
+/* Explains 3xx or 4xx in reply to a GET: STATUS_UNAVAILABLE if another attempt may succeed. */
+enum status hub_remote_download_refusal(const struct hub_http *http, const struct hub_query *query,
+                                        const struct hub_reply *reply, struct error *err);

@@ -9,11 +9,14 @@
 #define TOKENIZER "tokenizer.json"
 
 enum {
-    TEXT_NAME_COUNT = 5
+    CONFIG_NAME_COUNT = 3,
+    TEXT_NAME_COUNT = 7,
 };
 
 const char *const hub_fixed_names[] = {
     CONFIG,
+    "quantize_config.json",
+    "quant_config.json",
     TOKENIZER,
     "tokenizer_config.json",
     "generation_config.json",
@@ -65,16 +68,15 @@ static enum status visit_weights(const struct hub_walk *walk, struct error *err)
     if (!present)
         return error_set(err, STATUS_NOT_FOUND,
                          "%s has no safetensors weights (" SINGLE_WEIGHTS_NAME
-                         " or " SHARD_INDEX_NAME "); shoal does not read .bin, ONNX or GGUF files",
+                         " or " SHARD_INDEX_NAME "); shoal does not read .bin or ONNX files",
                          walk->model);
     return visit_shards(walk, err);
 }
 
 enum status hub_walk(const struct hub_walk *walk, struct error *err)
 {
-    if (walk->files == HUB_FILES_CONFIG)
-        return visit_needed(walk, CONFIG, err);
-    for (size_t i = 0; i < TEXT_NAME_COUNT; i++) {
+    const size_t count = walk->files == HUB_FILES_CONFIG ? CONFIG_NAME_COUNT : TEXT_NAME_COUNT;
+    for (size_t i = 0; i < count; i++) {
         const char *name = hub_fixed_names[i];
         bool present = false;
         if (strcmp(name, TOKENIZER) == 0 || strcmp(name, hub_first_name(walk->files)) == 0)

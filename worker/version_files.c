@@ -33,7 +33,8 @@ static enum status find(const struct model_version *version, enum hub_files file
     enum status status = hub_resolve(&request, folder, err);
     if (status == STATUS_NOT_FOUND && name[0] == '/') {
         struct error cause = *err;
-        error_record(err, status, "%s; a model's folder must be at the same path on every worker",
+        error_record(err, status,
+                     "%s; a model's folder or file must be at the same path on every worker",
                      cause.message);
     }
     return status;
@@ -46,5 +47,10 @@ enum status version_files_find(const struct model_version *version, struct model
     TRY(find(version, HUB_FILES_TEXT, options->cancel, folder, err));
     TRY(text_digest_check(folder->text, version->text_digest, err));
     progress_mention("finding the weights");
-    return find(version, HUB_FILES_ALL, options->cancel, folder, err);
+    const struct path checked = *folder;
+    TRY(find(version, HUB_FILES_ALL, options->cancel, folder, err));
+    /* The headers of a GGUF model come apart from its files, and without the hub's checksum. */
+    if (strcmp(checked.text, folder->text) != 0)
+        return text_digest_check(folder->text, version->text_digest, err);
+    return STATUS_OK;
 }

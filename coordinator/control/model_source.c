@@ -17,6 +17,8 @@
 #include "net/expert_record.h"
 #include "net/hub.h"
 
+_Static_assert((int)RECORD_WORD_BYTES > (int)HUB_COMMIT_DIGITS, "a revision holds a commit");
+
 static bool is_given(const char *text)
 {
     return text != NULL && text[0] != '\0';
@@ -98,13 +100,13 @@ static enum status prepare_pool(struct pool_spec *pool, const struct model_spec 
 
 static void assume_hub_id(struct model_version *version, const char *model)
 {
-    int id_length = (int)strcspn(model, "@");
-    snprintf(version->source, sizeof version->source, "%.*s", id_length, model);
-    const char *revision = model[id_length] == '@' ? model + id_length + 1 : "main";
+    const struct hub_name name = hub_name_split(model);
+    snprintf(version->source, sizeof version->source, "%.*s%.*s", name.id_bytes, model,
+             name.tag_bytes, name.tag);
     struct sha256 hash;
     uint8_t digest[SHA256_BYTES];
     sha256_init(&hash);
-    sha256_update(&hash, revision, strlen(revision));
+    sha256_update(&hash, name.revision, (size_t)name.revision_bytes);
     sha256_final(&hash, digest);
     hex_encode(digest, SOURCE_STAMP_CONTENT_DIGITS / 2, version->source_stamp);
 }
@@ -115,7 +117,8 @@ enum status model_order_prepare(struct model_order *order, const struct model_sp
     *order = (struct model_order){.follow_branch = true, .try_tokenizer = true};
     struct model_wish *wish = &order->wish;
     if (!is_given(spec->model))
-        return error_set(err, STATUS_INVALID, "give a model: a Hugging Face id, or a folder");
+        return error_set(err, STATUS_INVALID,
+                         "give a model: a Hugging Face id, a folder or a GGUF file");
     TRY(copy_text(order->model, sizeof order->model, spec->model, "MODEL", err));
     TRY(copy_text(wish->name, sizeof wish->name, is_given(spec->name) ? spec->name : spec->model,
                   "the model's name", err));
@@ -136,11 +139,11 @@ static enum status name_folder(struct model_version *version, const char *folder
     struct path absolute;
     if (folder[0] == '/')
         TRY(path_format(&absolute, err, "%s", folder));
-    else if (realpath(folder, absolute.text) == NULL)
-        return error_errno(err, errno, "cannot find %s", folder);
+    else
+        TRY(hub_absolute_path(folder, &absolute, err));
     for (size_t end = strlen(absolute.text); end > 1 && absolute.text[end - 1] == '/'; end--)
         absolute.text[end - 1] = '\0';
-    return copy_text(version->source, sizeof version->source, absolute.text, "the folder's path",
+    return copy_text(version->source, sizeof version->source, absolute.text, "the model's path",
                      err);
 }
 
@@ -170,6 +173,7 @@ enum status model_order_resolve(struct model_order *order, const atomic_bool *ca
         .files = HUB_FILES_TEXT,
         .refresh = order->follow_branch,
         .cancel = cancel,
+        .commit = version->revision,
     };
     struct path folder;
     struct model_config config;
@@ -190,9 +194,6 @@ enum status model_order_resolve(struct model_order *order, const atomic_bool *ca
         TRY(name_folder(version, folder.text, err));
         TRY(model_weigh_folder(folder.text, &config, version, err));
     } else {
-        /* A snapshot is named after its commit. */
-        TRY(copy_text(version->revision, sizeof version->revision, strrchr(folder.text, '/') + 1,
-                      "the commit", err));
         TRY(model_weigh_config(&config, version, err));
     }
     TRY(text_digest_compute(folder.text, version->text_digest, err));

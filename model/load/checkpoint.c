@@ -98,11 +98,13 @@ static enum status add_folder(struct checkpoint *checkpoint, const char *folder,
     return status;
 }
 
-enum status checkpoint_open(const char *folder, struct checkpoint **out, struct error *err)
+static enum status open_files(const char *folder, bool may_lack_values, struct checkpoint **out,
+                              struct error *err)
 {
     struct checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     if (checkpoint == NULL)
         return error_no_memory(err);
+    checkpoint->may_lack_values = may_lack_values;
     enum status status = add_folder(checkpoint, folder, err);
     if (status != STATUS_OK) {
         checkpoint_close(checkpoint);
@@ -110,6 +112,16 @@ enum status checkpoint_open(const char *folder, struct checkpoint **out, struct 
     }
     *out = checkpoint;
     return STATUS_OK;
+}
+
+enum status checkpoint_open(const char *folder, struct checkpoint **out, struct error *err)
+{
+    return open_files(folder, false, out, err);
+}
+
+enum status checkpoint_open_headers(const char *folder, struct checkpoint **out, struct error *err)
+{
+    return open_files(folder, true, out, err);
 }
 
 void checkpoint_close(struct checkpoint *checkpoint)

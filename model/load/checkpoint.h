@@ -53,11 +53,15 @@ struct checkpoint {
     uint32_t file_count;
     struct stored_tensor *tensors; /* Sorted by name. */
     size_t tensor_count;
+    bool may_lack_values; /* It comes from checkpoint_open_headers(). */
 };
 
 /* Reads and validates the headers alone, of a folder or of a GGUF model. The caller releases *out
  * with checkpoint_close(). */
 enum status checkpoint_open(const char *folder, struct checkpoint **out, struct error *err);
+
+/* Likewise, but a GGUF file may end with its header; its tensors then start where it ends. */
+enum status checkpoint_open_headers(const char *folder, struct checkpoint **out, struct error *err);
 void checkpoint_close(struct checkpoint *checkpoint); /* NULL is fine. */
 
 /* For a format's reader: opens one more file, for which there is room. */

@@ -1,11 +1,12 @@
-/* text_digest.c: one SHA-256 over the config and tokenizer files. */
+/* text_digest.c: one SHA-256 over the config and tokenizer files, or over GGUF headers. */
 #include "model/load/text_digest.h"
 
 #include <endian.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/gguf.h"
+#include "base/gguf_path.h"
 #include "base/macros.h"
 #include "base/size.h"
 
@@ -49,29 +50,53 @@ static enum status add_file(struct sha256 *hash, const char *folder, const char 
     return status;
 }
 
-enum status text_digest_compute(const char *folder, char hex[SHA256_HEX_BYTES], struct error *err)
+static enum status add_folder(struct sha256 *hash, const char *folder, struct error *err)
+{
+    static const char *const names[] = {"config.json", "tokenizer.json", "tokenizer_config.json"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        TRY(add_file(hash, folder, names[i], err));
+    return STATUS_OK;
+}
+
+/* Of every part, since the config also follows from which tensors there are. */
+static enum status add_headers(struct sha256 *hash, const char *model, struct error *err)
+{
+    struct path first;
+    struct gguf_name name;
+    TRY(gguf_first_part(model, &first, err));
+    (void)gguf_name_parse(first.text, &name);
+    for (uint32_t part = 1; part <= name.part_count; part++) {
+        struct path path;
+        struct gguf *file = NULL;
+        TRY(gguf_part_path(first.text, part, &path, err));
+        TRY(gguf_open(path.text, &file, err));
+        sha256_field(hash, file->header, file->header_bytes);
+        gguf_close(file);
+    }
+    return STATUS_OK;
+}
+
+enum status text_digest_compute(const char *model, char hex[SHA256_HEX_BYTES], struct error *err)
 {
     static const char domain[] = "shoal text digest 1";
-    static const char *const names[] = {"config.json", "tokenizer.json", "tokenizer_config.json"};
     struct sha256 hash;
     sha256_init(&hash);
     sha256_field(&hash, domain, strlen(domain));
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        TRY(add_file(&hash, folder, names[i], err));
+    TRY(gguf_path_is_model(model) ? add_headers(&hash, model, err) : add_folder(&hash, model, err));
     uint8_t digest[SHA256_BYTES];
     sha256_final(&hash, digest);
     hex_encode(digest, sizeof digest, hex);
     return STATUS_OK;
 }
 
-enum status text_digest_check(const char *folder, const char *expected, struct error *err)
+enum status text_digest_check(const char *model, const char *expected, struct error *err)
 {
     char hex[SHA256_HEX_BYTES];
-    TRY(text_digest_compute(folder, hex, err));
+    TRY(text_digest_compute(model, hex, err));
     if (strcmp(hex, expected) != 0)
         return error_set(err, STATUS_PRECONDITION,
                          "the config or tokenizer in %s is not the one that the model was added "
                          "with; give every host the same files, or run `shoal model add` again",
-                         folder);
+                         model);
     return STATUS_OK;
 }

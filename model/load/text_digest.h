@@ -1,12 +1,12 @@
-/* text_digest.h: identifies a model folder's config and tokenizer, so that coordinators and workers
+/* text_digest.h: identifies a model's config and tokenizer, so that coordinators and workers
  * can tell that they read the same ones. */
 #pragma once
 
 #include "base/error.h"
 #include "base/sha256.h"
 
-/* Covers the files that a fingerprint covers, but for the weights. Blocks; any thread. */
-enum status text_digest_compute(const char *folder, char hex[SHA256_HEX_BYTES], struct error *err);
+/* Covers a folder's config and tokenizer files, or a GGUF model's headers. Blocks; any thread. */
+enum status text_digest_compute(const char *model, char hex[SHA256_HEX_BYTES], struct error *err);
 
-/* STATUS_PRECONDITION, with the remedy, if the folder's digest is not `expected`. */
-enum status text_digest_check(const char *folder, const char *expected, struct error *err);
+/* STATUS_PRECONDITION, with the remedy, if the model's digest is not `expected`. */
+enum status text_digest_check(const char *model, const char *expected, struct error *err);

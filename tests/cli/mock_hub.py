@@ -1,6 +1,7 @@
 """A Hugging Face hub and its CDN on loopback, with faults that a test can queue."""
 
 import hashlib
+import json
 import threading
 from collections import defaultdict, deque
 from dataclasses import dataclass
@@ -8,10 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
 WAIT_S = 120
+LISTING = "(listing)"  # The name under which the list of a revision's files is asked for.
 
 
 def is_large(name):
-    return name.endswith((".safetensors", ".bin", ".onnx"))
+    return name.endswith((".safetensors", ".bin", ".onnx", ".gguf"))
 
 
 def digest_of(name, content):
@@ -56,6 +58,9 @@ class Handler(BaseHTTPRequestHandler):
         path = urlsplit(self.path).path
         repo, _, rest = path[1:].partition("/resolve/")
         revision, _, name = (unquote(part) for part in rest.partition("/"))
+        if path.startswith("/api/models/"):
+            repo, _, revision = path.removeprefix("/api/models/").partition("/revision/")
+            revision, name = unquote(revision), LISTING
         request = Request(self.server.role, self.command, self.path, name, dict(self.headers))
         hub.requests.append(request)
         status, headers, body = hub.answer(request, repo, revision)
@@ -151,11 +156,15 @@ class MockHub:
             return 307, {"Location": request.target.replace(repo, self.renamed[repo])}, b""
         if repo not in self.commits:
             return self.refuse(404 if token or self.mirror else 401, "RepoNotFound")
-        if request.server == "hub" and self.gated.get(repo, token) != token:
+        public = request.server != "hub" or request.name == LISTING
+        if not public and self.gated.get(repo, token) != token:
             return self.refuse(403 if token or self.mirror else 401, "GatedRepo")
         commit = self.refs.get((repo, revision), revision)
         if commit not in self.commits[repo]:
             return self.refuse(404, "RevisionNotFound")
+        if request.name == LISTING:
+            siblings = [{"rfilename": name} for name in self.commits[repo][commit]]
+            return 200, {}, json.dumps({"sha": commit, "siblings": siblings}).encode()
         content = self.commits[repo][commit].get(request.name)
         if content is None:
             return self.refuse(404, "EntryNotFound", **{"X-Repo-Commit": commit})

@@ -109,6 +109,8 @@ static enum status read_rope_divisors(const struct checkpoint *checkpoint,
     const struct stored_tensor *tensor = checkpoint_find(checkpoint, GGUF_ROPE_DIVISORS);
     if (tensor == NULL || model->rope.kind == ROPE_NONE)
         return STATUS_OK;
+    if (tensor->offset_bytes == (uint64_t)tensor->file->opened.st_size)
+        return STATUS_OK; /* Headers alone serve only those who compute nothing. */
     const uint32_t pairs =
         (model->latent.kv_rank != 0 ? model->latent.rope_dim : model->head_dim) / 2;
     bool valid = tensor->rank == 1 && tensor->shape[0] == pairs;
@@ -216,7 +218,7 @@ enum status gguf_config_read(const char *path, config_reader *reader, struct mod
     if (status == STATUS_OK)
         status = read_architecture(&source, err);
     if (status == STATUS_OK)
-        status = checkpoint_open(first.text, &checkpoint, err);
+        status = checkpoint_open_headers(first.text, &checkpoint, err);
     source.checkpoint = checkpoint;
     if (status == STATUS_OK)
         status = read_config(&source, reader, out, err);

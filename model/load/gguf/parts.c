@@ -29,7 +29,7 @@ enum status gguf_check_place(const struct gguf *file, struct error *err)
 }
 
 static enum status describe(const struct gguf *header, const struct gguf_tensor *listed,
-                            struct stored_tensor *tensor, struct error *err)
+                            bool may_lack_values, struct stored_tensor *tensor, struct error *err)
 {
     tensor->rank = listed->dim_count;
     for (uint32_t i = 0; i < tensor->rank; i++)
@@ -37,7 +37,8 @@ static enum status describe(const struct gguf *header, const struct gguf_tensor 
     tensor->offset_bytes = listed->offset;
     if (ggml_tensor_attach(tensor, listed->type, listed->elements, err) != STATUS_OK)
         return error_prefix(err, "%s", header->path);
-    if (tensor->size_bytes <= listed->room_bytes)
+    if (tensor->size_bytes <= listed->room_bytes ||
+        (may_lack_values && header->file_bytes == header->header_bytes))
         return STATUS_OK;
     if (listed->offset + listed->room_bytes >= header->file_bytes)
         return error_set(err, STATUS_CORRUPT,
@@ -66,7 +67,7 @@ static enum status add_tensors(struct checkpoint *checkpoint, const struct check
         *tensor = (struct stored_tensor){.name = strdup(header->tensors[i].name), .file = file};
         if (tensor->name == NULL)
             return error_no_memory(err);
-        TRY(describe(header, &header->tensors[i], tensor, err));
+        TRY(describe(header, &header->tensors[i], checkpoint->may_lack_values, tensor, err));
     }
     return STATUS_OK;
 }

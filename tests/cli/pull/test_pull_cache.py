@@ -31,7 +31,15 @@ def test_fills_the_standard_cache_with_only_what_serving_needs(hub, client, mirr
     for name, content in FILES.items():
         assert os.readlink(folder / name) == f"../../blobs/{digest_of(name, content)}"
     assert (client.repo / "refs/main").read_text() == commit
-    assert contents(client.repo / ".no_exist") == {f"{commit}/generation_config.json": b""}
+    absent = ["generation_config.json", "quantize_config.json", "quant_config.json"]
+    assert contents(client.repo / ".no_exist") == {f"{commit}/{name}": b"" for name in absent}
+
+
+@pytest.mark.parametrize("name", ["quantize_config.json", "quant_config.json"])
+def test_brings_the_settings_of_a_quantised_checkpoint(hub, client, name):
+    files = FILES | {name: b'{"bits": 4}'}
+    hub.publish(REPO, files)
+    assert contents(client.pull(REPO, "--to", "copy")) == files
 
 
 def test_fetches_each_shard_of_an_index_once(hub, client):

@@ -98,7 +98,7 @@ def test_unknown_model_or_revision_leaves_no_trace(hub, client, model, mirror, m
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ("tiny.GGUF", "does not read GGUF"),
+        ("tiny.GGUF", "no file tiny.GGUF"),
         ("./absent", "no folder ./absent"),
         ("file", "is a file"),
         ("", "neither a folder nor"),
@@ -106,6 +106,8 @@ def test_unknown_model_or_revision_leaves_no_trace(hub, client, model, mirror, m
         ("a/..", "neither a folder nor"),
         ("a--b/c", "neither a folder nor"),
         ("a/" + "b" * 97, "neither a folder nor"),
+        (f"{REPO}:", "not a GGUF model's tag"),
+        (f"{REPO}:../x", "not a GGUF model's tag"),
         (f"{REPO}@", "not a branch"),
         (f"{REPO}@../../x", "not a branch"),
     ],
@@ -128,7 +130,7 @@ def test_bad_setting_is_named(client, name, value):
     [
         (TEXT_FILES | {"pytorch_model.bin": b"x"}, "has no safetensors weights"),
         ({"config.json": b"{}", WEIGHTS: b"x"}, "has no tokenizer.json"),
-        ({"tiny.gguf": b"x"}, "has no config.json"),
+        ({"mmproj.gguf": b"x"}, "has no config.json"),
         (TEXT_FILES | {INDEX: b"{\n,"}, "line 2: not valid JSON"),
         (TEXT_FILES | {INDEX: b"{}"}, '"weight_map" is missing'),
         (TEXT_FILES | {INDEX: b'{"weight_map": {"t": "a.safetensors"}}'}, "has no a.safetensors"),

@@ -1,4 +1,5 @@
 /* test_gguf.c: GGUF headers, sound and damaged, and the names of a model's files. */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/gguf_path.h"
@@ -89,12 +90,22 @@ START_TEST(tensors_have_a_place_in_the_file_and_the_room_up_to_the_next)
 }
 END_TEST
 
-START_TEST(every_cut_before_the_last_tensor_is_refused)
+START_TEST(every_cut_before_the_last_tensor_is_refused_but_that_after_the_header)
 {
     save_sample();
+    assert_ok(gguf_open("m.gguf", &file, &err), err);
+    const off_t header_bytes = (off_t)file->header_bytes;
+    gguf_close(file);
     for (off_t size = 1024; size >= 0; size--) {
         ck_assert_int_eq(truncate("m.gguf", size), 0);
-        assert_fails(gguf_open("m.gguf", &file, &err), STATUS_CORRUPT, err, "download it again");
+        if (size != header_bytes) {
+            assert_fails(gguf_open("m.gguf", &file, &err), STATUS_CORRUPT, err,
+                         "download it again");
+            continue;
+        }
+        assert_ok(gguf_open("m.gguf", &file, &err), err);
+        ck_assert_uint_eq(gguf_find_tensor(file, "b")->room_bytes, 0);
+        gguf_close(file);
     }
 }
 END_TEST
@@ -193,6 +204,8 @@ START_TEST(a_folder_stands_for_its_only_model)
     assert_fails(gguf_first_part("d", &first, &err), STATUS_INVALID, err, "several GGUF models");
     put_file("d/model.safetensors", "");
     ck_assert(!gguf_path_is_model("d"));
+    ck_assert_int_eq(rename("d/model.safetensors", "d/tokenizer.json"), 0);
+    ck_assert(!gguf_path_is_model("d"));
 }
 END_TEST
 
@@ -201,7 +214,7 @@ SUITE(gguf)
     tcase_add_checked_fixture(tests, temp_folder_enter, temp_folder_leave);
     tcase_add_test(tests, values_convert_and_outlive_the_file);
     tcase_add_test(tests, tensors_have_a_place_in_the_file_and_the_room_up_to_the_next);
-    tcase_add_test(tests, every_cut_before_the_last_tensor_is_refused);
+    tcase_add_test(tests, every_cut_before_the_last_tensor_is_refused_but_that_after_the_header);
     tcase_add_test(tests, other_formats_are_refused_by_name);
     tcase_add_test(tests, oversized_headers_are_refused);
     tcase_add_test(tests, inconsistent_headers_are_refused);
