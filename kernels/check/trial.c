@@ -9,6 +9,7 @@
 #include "base/macros.h"
 #include "base/random.h"
 #include "kernels/half.h"
+#include "kernels/layout_form.h"
 
 enum {
     POISON_BYTE = 0xff /* A NaN, in every floating-point type. */
@@ -110,14 +111,35 @@ static void draw_weights(uint64_t *random, uint32_t rows, uint32_t columns, floa
     }
 }
 
+void trial_draw_order(uint64_t seed, uint32_t columns, uint32_t *order)
+{
+    for (uint32_t k = 0; k < columns; k++)
+        order[k] = k;
+    for (uint32_t left = columns; left > 1; left--) {
+        const uint32_t chosen = random_below(&seed, left);
+        const uint32_t input = order[chosen];
+        order[chosen] = order[left - 1];
+        order[left - 1] = input;
+    }
+}
+
 struct trial_matrix trial_matrix(struct trial *trial, enum layout layout, uint32_t rows,
                                  uint32_t columns)
 {
+    return trial_ordered_matrix(trial, layout, rows, columns, 0);
+}
+
+struct trial_matrix trial_ordered_matrix(struct trial *trial, enum layout layout, uint32_t rows,
+                                         uint32_t columns, uint64_t order_seed)
+{
+    uint32_t *order = order_seed != 0 ? trial_host(trial, columns, sizeof *order) : NULL;
+    if (order != NULL)
+        trial_draw_order(order_seed, columns, order);
     const size_t tile_bytes = layout_tile_bytes(layout, columns);
     char *data = trial_host(trial, DIV_UP(rows, TILE_ROWS), tile_bytes);
     float *values = trial_host(trial, (size_t)TILE_ROWS * columns, sizeof *values);
     struct trial_matrix matrix = {{NULL, layout, rows, columns, 0},
-                                  {layout, rows, columns, data, 0, NULL}};
+                                  {layout, rows, columns, data, 0, order}};
     if (trial->status != STATUS_OK)
         return matrix;
     assert(rows <= TRIAL_DISTINCT_ROWS || rows % TILE_ROWS == 0);
@@ -199,24 +221,42 @@ void reference_normalize(const struct trial_norm *norm, uint32_t count, double *
 }
 
 /* Tensor cores take rounded inputs, and rounded weights unless those are 16-bit already. F32 is
- * held to the precision of F16, and FP8 has its scales rounded too. */
+ * held to the precision of F16. Scales are rounded too unless they are F16 and alone, as are the
+ * levels of NF4 and FP4. */
 static double product_rounding(enum layout layout)
 {
     if (layout == LAYOUT_BF16)
         return BF16_ROUNDING;
-    if (layout == LAYOUT_FP8)
-        return sqrt(3) * F16_ROUNDING;
-    return layout == LAYOUT_F16 ? F16_ROUNDING : sqrt(2) * F16_ROUNDING;
+    if (layout_is_float(layout))
+        return layout == LAYOUT_F16 ? F16_ROUNDING : sqrt(2) * F16_ROUNDING;
+    const struct layout_form form = layout_form_of(layout);
+    const bool rounds_scales = form.scale_type != LAYOUT_F16 || form.sub_columns != 0;
+    const bool rounds_levels =
+        layout_kind(layout) == LAYOUT_NF4 || layout_kind(layout) == LAYOUT_FP4;
+    return sqrt(2 + rounds_scales + rounds_levels) * F16_ROUNDING;
+}
+
+static double largest_of_block(const float *weights, uint32_t first, uint32_t count)
+{
+    double largest = 0;
+    for (uint32_t i = first; i < MIN_OF(first + BLOCK_COLUMNS, count); i++)
+        largest = fmax(largest, fabsf(weights[i]));
+    return largest;
 }
 
 struct expected reference_dot(const float *weights, const double *input, uint32_t count,
                               enum layout layout)
 {
-    double sum = 0, squares = 0;
+    /* A weight that is the difference of two rounded numbers errs as its block's largest does. */
+    const struct layout_form form = layout_form_of(layout);
+    const bool subtracts = form.has_min && form.sub_columns != 0;
+    double sum = 0, squares = 0, largest = 0;
     for (uint32_t i = 0; i < count; i++) {
-        const double term = weights[i] * input[i];
-        sum += term;
-        squares += term * term;
+        if (subtracts && i % BLOCK_COLUMNS == 0)
+            largest = largest_of_block(weights, i, count);
+        const double size = (subtracts ? largest : weights[i]) * input[i];
+        sum += weights[i] * input[i];
+        squares += size * size;
     }
     /* Tensor cores add by truncating, once for 8 columns or more, and those errors do not cancel.
      */

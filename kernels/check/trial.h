@@ -67,6 +67,9 @@ struct trial_rows trial_rows(struct trial *trial, uint32_t count, uint32_t colum
 struct buffer *trial_vector(struct trial *trial, uint32_t count, float center, const float **host);
 struct trial_matrix trial_matrix(struct trial *trial, enum layout layout, uint32_t rows,
                                  uint32_t columns);
+struct trial_matrix trial_ordered_matrix(struct trial *trial, enum layout layout, uint32_t rows,
+                                         uint32_t columns, uint64_t order_seed); /* 0 for none. */
+void trial_draw_order(uint64_t seed, uint32_t columns, uint32_t *order);
 struct trial_norm trial_norm(struct trial *trial, enum norm_kind kind, uint32_t count);
 
 static inline float *trial_row(const struct trial_rows *rows, uint32_t row)

@@ -9,6 +9,21 @@ void *cuda_address(const struct buffer *buffer)
     return buffer != NULL ? cuda_buffer_of(buffer)->address : NULL;
 }
 
+const uint32_t *cuda_column_places(const struct buffer *matrix)
+{
+    return matrix != NULL ? cuda_buffer_of(matrix)->places : NULL;
+}
+
+static uint64_t order_hash_of(const struct buffer *matrix)
+{
+    return matrix != NULL ? cuda_buffer_of(matrix)->order_hash : 0;
+}
+
+bool cuda_orders_agree(const struct buffer *matrix, const struct buffer *other)
+{
+    return order_hash_of(matrix) == order_hash_of(other);
+}
+
 enum status cuda_op_allocate(struct backend *backend, size_t bytes, struct buffer **out,
                              struct error *err)
 {

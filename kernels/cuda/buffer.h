@@ -13,6 +13,8 @@ struct cuda_buffer {
 
     /* For weights alone, under their uploader's lock. */
     struct packed_matrix source;
+    const uint32_t *places; /* As cuda_column_places() gives them. They follow the tiles. */
+    uint64_t order_hash;    /* 0 without a column order. */
     struct slab *slab;
     uint32_t holders;
     LIST_ENTRY(cuda_buffer) link;

@@ -78,6 +78,7 @@ DEVICE_INLINE void place_routes(const GroupArguments &arguments, uint32_t begin,
         if (index < end) {
             arguments.tables.routes[slot] = index;
             arguments.tables.rows[slot] = mine.row;
+            arguments.tables.experts[slot] = mine.expert;
             if (rank == 0)
                 next_slots[mine.expert] = slot + __popc(alike);
         }
@@ -122,7 +123,7 @@ __global__ void __launch_bounds__(THREADS) group_routes(const GroupArguments arg
 size_t cuda_groups_bytes(const struct backend_limits *limits)
 {
     const size_t tasks = most_tasks(limits->routes, limits->experts, task_tokens(0));
-    return TASK_LISTS * tasks * sizeof(ExpertTask) + 2 * sizeof(uint32_t) * limits->routes;
+    return TASK_LISTS * tasks * sizeof(ExpertTask) + 3 * sizeof(uint32_t) * limits->routes;
 }
 
 void cuda_group_routes(struct cuda_queue *queue, const struct buffer *routes,

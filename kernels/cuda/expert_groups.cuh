@@ -35,6 +35,7 @@ struct GroupTables {
     ExpertTask *tasks; /* [TASK_LISTS][list_stride] */
     uint32_t *routes;  /* Of each slot. */
     uint32_t *rows;    /* Likewise: its route's row. */
+    uint32_t *experts; /* And its expert. */
     size_t list_stride;
 };
 
@@ -43,7 +44,7 @@ inline GroupTables tables_of(const struct cuda_groups *groups)
     const size_t stride = most_tasks(groups->count, groups->expert_count, task_tokens(0));
     ExpertTask *tasks = (ExpertTask *)groups->memory;
     uint32_t *routes = (uint32_t *)(tasks + TASK_LISTS * stride);
-    return {tasks, routes, routes + groups->count, stride};
+    return {tasks, routes, routes + groups->count, routes + 2 * (size_t)groups->count, stride};
 }
 
 inline const ExpertTask *tasks_of(const struct cuda_groups *groups, uint32_t tokens)

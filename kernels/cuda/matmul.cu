@@ -1,6 +1,6 @@
 /* matmul.cu: turns a matmul into launches: one that prepares the inputs, unless the streaming
- * kernel does that itself, and one for all the outputs of each layout. The experts' matmul
- * and the norm alone are made of the same pieces. */
+ * kernel does that itself, and one for all the outputs of each layout and column order. The
+ * experts' matmul and the norm alone are made of the same pieces. */
 #include "kernels/cuda/expert_groups.cuh"
 #include "kernels/cuda/matmul_inputs.cuh"
 
@@ -20,8 +20,41 @@ template <Form FORM>
 __global__ void __launch_bounds__(PREPARE_THREADS) prepare(const PrepareArguments arguments)
 {
     const uint32_t row = arguments.rows != nullptr ? arguments.rows[blockIdx.x] : blockIdx.x;
-    prepare_row<FORM>(arguments.raw, row, blockIdx.x, gridDim.x, arguments.inputs,
-                      shared_memory<PrepareSpace>());
+    prepare_row<FORM, false>(arguments.raw, row, blockIdx.x, gridDim.x, arguments.inputs,
+                             shared_memory<PrepareSpace>());
+}
+
+struct ReorderArguments {
+    PrepareArguments plain;
+    const uint32_t *const *expert_places; /* Unless nullptr, these replace raw.places, */
+    const uint32_t *experts;              /* by the expert of each token. */
+    size_t staged_vectors;                /* All of a token's, or none if they do not fit. */
+};
+
+struct alignas(16) ReorderSpace {
+    PrepareSpace prepare; /* The staged vectors follow it. */
+};
+
+/* For weights with a column order. Inputs are scattered in shared memory, where that is cheap. */
+template <Form FORM>
+__global__ void __launch_bounds__(PREPARE_THREADS) reorder(const ReorderArguments arguments)
+{
+    const PrepareArguments &plain = arguments.plain;
+    const uint32_t token = blockIdx.x, tokens = gridDim.x;
+    RawInputs raw = plain.raw;
+    if (arguments.expert_places != nullptr)
+        raw.places = arguments.expert_places[arguments.experts[token]];
+    ReorderSpace *space = shared_memory<ReorderSpace>();
+    const bool staged = arguments.staged_vectors != 0;
+    const Inputs own = {(uint4 *)(space + 1), plain.inputs.scales + token};
+    prepare_row<FORM, true>(raw, plain.rows != nullptr ? plain.rows[token] : token,
+                            staged ? 0 : token, staged ? 1 : tokens,
+                            staged ? Inputs(own) : Inputs(plain.inputs), &space->prepare);
+    __syncthreads();
+    for (size_t i = threadIdx.x; i < arguments.staged_vectors; i += PREPARE_THREADS)
+        plain.inputs
+            .vectors[(i / TOKEN_VECTORS * tokens + token) * TOKEN_VECTORS + i % TOKEN_VECTORS] =
+            own.vectors[i];
 }
 
 struct NormaliseArguments {
@@ -65,6 +98,7 @@ RawInputs raw_inputs(struct activations in, uint32_t columns, const struct norm 
         floats_of(in.buffer, 0),
         normed ? floats_of(norm.weight, 0) : nullptr,
         normed ? floats_of(norm.bias, 0) : nullptr,
+        nullptr,
         in.stride,
         columns,
         (uint32_t)norm.kind,
@@ -83,7 +117,7 @@ Target target_for(const struct matmul_output &output)
     assert(skipped_rows < weights.rows);
     return {
         (const char *)cuda_address(weights.buffer) +
-            skipped_rows / TILE_ROWS * layout_tile_bytes(weights.layout, weights.columns),
+            skipped_rows / TILE_ROWS * cuda_tile_bytes(weights.layout, weights.columns),
         floats_of(output.bias, skipped_rows),
         (float *)cuda_address(output.out.buffer) + first_row,
         output.out.stride,
@@ -101,6 +135,7 @@ struct Planner {
     Product blank; /* All but the targets. */
     bool prepared;
     Form prepared_form;
+    uint32_t prepared_output; /* Whose column order they have. */
 
     /* For experts alone, whose tokens are the slots from `first_slot` on. */
     const struct cuda_experts *experts;
@@ -125,47 +160,91 @@ Planner planner_for(struct cuda_queue *queue, const struct matmul_op *op, void *
     return planner;
 }
 
-template <Form FORM> void prepare_inputs(Planner *planner)
+const struct matrix &weights_of(const Planner *planner, uint32_t output)
 {
-    if (planner->prepared && planner->prepared_form == FORM)
+    return planner->op->outputs[output].weights;
+}
+
+bool orders_agree(const Planner *planner, uint32_t output, uint32_t other)
+{
+    if (planner->experts != nullptr)
+        return output == other || !planner->experts->orders_differ;
+    return cuda_orders_agree(weights_of(planner, output).buffer, weights_of(planner, other).buffer);
+}
+
+bool share_a_launch(const Planner *planner, uint32_t output, uint32_t other)
+{
+    return weights_of(planner, output).layout == weights_of(planner, other).layout &&
+           orders_agree(planner, output, other);
+}
+
+template <Form FORM>
+void queue_reorder(const Planner *planner, uint32_t output, const PrepareArguments &plain)
+{
+    const size_t bytes = token_bytes(plain.raw.columns, PLANES<FORM>);
+    const size_t staged_bytes = sizeof(ReorderSpace) + bytes <= CUDA_MAX_SHARED_BYTES ? bytes : 0;
+    ReorderArguments arguments = {plain, nullptr, nullptr, staged_bytes / sizeof(uint4)};
+    if (planner->experts != nullptr) {
+        const struct cuda_groups *groups = planner->experts->groups;
+        arguments.expert_places = planner->experts->places + output * groups->expert_count;
+        arguments.experts = tables_of(groups).experts + planner->first_slot;
+    }
+    launch(planner->queue, "matmul_prepare", reorder<FORM>, planner->op->rows, PREPARE_THREADS,
+           (uint32_t)(sizeof(ReorderSpace) + staged_bytes), arguments);
+}
+
+template <Form FORM> void prepare_inputs(Planner *planner, uint32_t output)
+{
+    if (planner->prepared && planner->prepared_form == FORM &&
+        orders_agree(planner, output, planner->prepared_output))
         return;
-    launch(planner->queue, "matmul_prepare", prepare<FORM>, planner->op->rows, PREPARE_THREADS,
-           sizeof(PrepareSpace),
-           PrepareArguments{planner->raw, planner->blank.inputs, planner->raw_rows});
+    const PrepareArguments arguments = {planner->raw, planner->blank.inputs, planner->raw_rows};
+    const struct cuda_experts *experts = planner->experts;
+    if (experts != nullptr ? experts->places != nullptr : planner->raw.places != nullptr)
+        queue_reorder<FORM>(planner, output, arguments);
+    else
+        launch(planner->queue, "matmul_prepare", prepare<FORM>, planner->op->rows, PREPARE_THREADS,
+               sizeof(PrepareSpace), arguments);
     planner->prepared = true;
     planner->prepared_form = FORM;
+    planner->prepared_output = output;
 }
 
-void queue_expert_product(Planner *planner, enum layout layout, Product product)
+void queue_expert_product(Planner *planner, uint32_t output, Product product)
 {
     const struct cuda_experts *experts = planner->experts;
-    const uint32_t side = product.store == STORE_MULTIPLY; /* Factors, launched apart. */
-    const char *example = (const char *)cuda_address(experts->matrices[side].buffer);
+    const struct matrix &example = weights_of(planner, output);
     const ExpertProduct grouped = {
-        experts, experts->addresses + side * experts->groups->expert_count, planner->first_slot,
-        (size_t)(product.targets[0].weights - example)};
+        experts, experts->addresses + output * experts->groups->expert_count, planner->first_slot,
+        (size_t)(product.targets[0].weights - (const char *)cuda_address(example.buffer))};
     for (Target &target : product.targets)
         target.weights = nullptr; /* One expert's address would tie a graph to that expert. */
-    with_layout(layout, [&](auto weights) { prepare_inputs<decltype(weights)::FORM>(planner); });
-    launch_grouped(planner->queue, layout, product, grouped);
+    with_layout(example.layout,
+                [&](auto weights) { prepare_inputs<decltype(weights)::FORM>(planner, output); });
+    launch_grouped(planner->queue, example.layout, product, grouped);
 }
 
-void queue_product(Planner *planner, enum layout layout, Product product)
+/* The product's targets have the layout and the column order of that output. */
+void queue_product(Planner *planner, uint32_t output, Product product)
 {
     if (number_units(&product, 1) == 0)
         return;
+    const struct matrix &matrix = weights_of(planner, output);
+    product.coding = coding_of(matrix.layout, matrix.columns);
     if (planner->experts != nullptr)
-        return queue_expert_product(planner, layout, product);
-    with_layout(layout, [&](auto weights) {
+        return queue_expert_product(planner, output, product);
+    planner->raw.places = cuda_column_places(matrix.buffer);
+    with_layout(matrix.layout, [&](auto weights) {
         using Weights = decltype(weights);
         const bool streams = product.tokens <= STREAM_TOKENS<Weights>;
-        if (streams && stream_can_prepare(product))
-            return launch_stream(planner->queue, layout, product, &planner->raw);
-        prepare_inputs<Weights::FORM>(planner);
+        if (streams && stream_can_prepare(product) &&
+            (Weights::CODED || planner->raw.places == nullptr))
+            return launch_stream(planner->queue, matrix.layout, product, &planner->raw);
+        prepare_inputs<Weights::FORM>(planner, output);
         if (streams)
-            launch_stream(planner->queue, layout, product, nullptr);
+            launch_stream(planner->queue, matrix.layout, product, nullptr);
         else
-            launch_tiled(planner->queue, layout, product);
+            launch_tiled(planner->queue, matrix.layout, product);
     });
 }
 
@@ -177,27 +256,34 @@ void queue_gated(Planner *planner)
     factors.out = gate.out;
     Product product = planner->blank;
     product.targets[0] = target_for(gate);
-    if (factors.weights.layout == gate.weights.layout) {
+    if (share_a_launch(planner, 0, 1)) {
         product.targets[1] = target_for(factors);
         product.gated = true;
-        return queue_product(planner, gate.weights.layout, product);
+        return queue_product(planner, 0, product);
     }
-    /* A kernel knows one layout, so the gate waits in the output for its factors. */
+    /* A kernel knows one layout and one order, so the gate waits in the output for its factors. */
     assert(!planner->op->accumulate);
-    queue_product(planner, gate.weights.layout, product);
+    queue_product(planner, 0, product);
     product.targets[0] = target_for(factors);
     product.activation = ACTIVATION_NONE;
     product.store = STORE_MULTIPLY;
-    queue_product(planner, factors.weights.layout, product);
+    queue_product(planner, 1, product);
 }
 
-void queue_layout(Planner *planner, enum layout layout)
+void queue_outputs(Planner *planner)
 {
-    Product product = planner->blank;
-    for (uint32_t i = 0; i < planner->op->output_count; i++)
-        if (planner->op->outputs[i].weights.layout == layout)
-            product.targets[i] = target_for(planner->op->outputs[i]);
-    queue_product(planner, layout, product);
+    const struct matmul_op *op = planner->op;
+    bool queued[MATMUL_MAX_OUTPUTS] = {};
+    for (uint32_t first = 0; first < op->output_count; first++) {
+        Product product = planner->blank;
+        for (uint32_t i = first; i < op->output_count; i++) {
+            if (queued[i] || !share_a_launch(planner, first, i))
+                continue;
+            product.targets[i] = target_for(op->outputs[i]);
+            queued[i] = true;
+        }
+        queue_product(planner, first, product);
+    }
 }
 
 /* How many routes' inputs the scratch holds at once. */
@@ -233,8 +319,7 @@ void cuda_matmul(struct cuda_queue *queue, const struct matmul_op *op, void *scr
     Planner planner = planner_for(queue, op, scratch);
     if (op->gated)
         return queue_gated(&planner);
-    for (int layout = 0; layout < LAYOUT_DEVICE_COUNT; layout++)
-        queue_layout(&planner, (enum layout)layout);
+    queue_outputs(&planner);
 }
 
 void cuda_expert_matmul(struct cuda_queue *queue, const struct expert_matmul_op *op,
@@ -260,7 +345,7 @@ void cuda_expert_matmul(struct cuda_queue *queue, const struct expert_matmul_op 
         if (op->expanding)
             queue_gated(&planner);
         else
-            queue_layout(&planner, experts->matrices->layout);
+            queue_outputs(&planner);
     }
 }
 

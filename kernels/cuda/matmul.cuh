@@ -8,10 +8,10 @@
 
 #include "base/macros.h"
 #include "kernels/cuda/exact_math.cuh"
-#include "kernels/cuda/weights.cuh"
+#include "kernels/cuda/layouts.cuh"
 
-constexpr uint32_t RUN_BLOCKS = 4;
-constexpr uint32_t RUN_COLUMNS = RUN_BLOCKS * BLOCK_COLUMNS;
+constexpr uint32_t RUN_COLUMNS = CUDA_RUN_COLUMNS;
+constexpr uint32_t RUN_BLOCKS = RUN_COLUMNS / BLOCK_COLUMNS;
 constexpr uint32_t MAX_PARTS = 16;
 constexpr uint32_t GROUP_TOKENS = 8;  /* The columns of mma's B operand. */
 constexpr uint32_t TOKEN_VECTORS = 4; /* The 16-byte vectors in one token's plane of a block. */
@@ -23,15 +23,15 @@ template <typename Weights> constexpr bool HAS_PARTS = Weights::BITS < 16;
 
 /* The most tokens that the streaming kernel takes. Float scales leave registers for one group. */
 template <typename Weights>
-constexpr uint32_t STREAM_TOKENS = !HAS_PARTS<Weights>         ? 0
-                                   : Weights::SCALE_WORDS == 2 ? GROUP_TOKENS
-                                                               : MAX_STREAM_TOKENS;
+constexpr uint32_t STREAM_TOKENS = HAS_PARTS<Weights> ? MAX_STREAM_TOKENS : 0;
+template <> inline constexpr uint32_t STREAM_TOKENS<Fp8Weights> = GROUP_TOKENS;
 
 /* Activations before prepare_row(). */
 struct RawInputs {
     const float *values;
     const float *norm_weight;
     const float *norm_bias;
+    const uint32_t *places; /* As cuda_column_places() gives them. */
     uint32_t stride;
     uint32_t columns;
     uint32_t norm_kind;
@@ -71,6 +71,7 @@ struct Product {
     uint32_t activation;
     uint32_t gated;
     uint32_t store;
+    Coding coding;
 };
 
 /* Numbers the targets' units of `unit_tiles` tiles, and returns how many there are. */
@@ -100,8 +101,8 @@ struct ExpertProduct {
 void launch_grouped(struct cuda_queue *queue, enum layout layout, Product product,
                     const ExpertProduct &grouped);
 
-/* Up to the layout's STREAM_TOKENS. Given `raw`, which stream_can_prepare() must
- * allow, the kernel prepares its own inputs. */
+/* Up to the layout's STREAM_TOKENS. Given `raw`, which stream_can_prepare() must allow, the kernel
+ * prepares its own inputs. Only that of a coded layout follows raw->places. */
 void launch_stream(struct cuda_queue *queue, enum layout layout, Product product,
                    const RawInputs *raw);
 bool stream_can_prepare(const Product &product);
@@ -114,9 +115,27 @@ DEVICE_INLINE const Target &target_of(const Product &product, uint32_t unit)
 }
 
 template <typename Weights>
-DEVICE_INLINE const char *tile_address(const Product &product, const Target &target, uint32_t tile)
+DEVICE_INLINE const char *tile_address(const Product &product, const char *weights, uint32_t tile)
 {
-    return target.weights + (size_t)tile * product.block_count * Weights::BLOCK_BYTES;
+    if constexpr (Weights::CODED)
+        return weights + (size_t)tile * product.coding.tile_bytes;
+    else
+        return weights + (size_t)tile * product.block_count * Weights::BLOCK_BYTES;
+}
+
+/* Which vector of a token's inputs this lane multiplies as that block. */
+struct InputPlace {
+    uint32_t block, vector;
+};
+
+template <typename Weights> DEVICE_INLINE InputPlace input_place(uint32_t block)
+{
+    const uint32_t t = lane_index() % 4;
+    if constexpr (Weights::CODED)
+        return {block / SLICE_BLOCKS * SLICE_BLOCKS + t / 2,
+                t % 2 * 2 + lane_octet(t, block % SLICE_BLOCKS)};
+    else
+        return {block, t};
 }
 
 struct Quad {

@@ -110,13 +110,21 @@ DEVICE_INLINE int f16_exponent(const float *row, uint32_t columns, const RowNorm
     return max((int)(largest >> 23) - 127 - 14, -126);
 }
 
-DEVICE_INLINE float power_of_two(int exponent)
+/* Puts four rounded inputs of one plane in the places of their columns. */
+DEVICE_INLINE void scatter_inputs(uint2 *plane, size_t block_pairs, uint4 places, uint2 rounded)
 {
-    return bit_cast<float>((uint32_t)(exponent + 127) << 23);
+    const uint32_t columns[4] = {places.x, places.y, places.z, places.w};
+    UNROLL
+    for (uint32_t i = 0; i < 4; i++) {
+        uint16_t *block = (uint16_t *)(plane + columns[i] / BLOCK_COLUMNS * block_pairs);
+        block[columns[i] % BLOCK_COLUMNS] =
+            (uint16_t)((i < 2 ? rounded.x : rounded.y) >> i % 2 * 16);
+    }
 }
 
-/* Called by all PREPARE_THREADS of a block, to make that row one token of `tokens`. */
-template <Form FORM>
+/* Called by all PREPARE_THREADS of a block, to make that row one token of `tokens`. Unless
+ * REORDERS, raw.places is ignored. */
+template <Form FORM, bool REORDERS>
 DEVICE_INLINE void prepare_row(const RawInputs &raw, uint32_t raw_row, uint32_t token,
                                uint32_t tokens, const Inputs &inputs, PrepareSpace *space)
 {
@@ -130,16 +138,22 @@ DEVICE_INLINE void prepare_row(const RawInputs &raw, uint32_t raw_row, uint32_t 
     const size_t plane_pairs = (size_t)tokens * TOKEN_VECTORS * 2;
     uint2 *first = (uint2 *)(inputs.vectors + (size_t)token * TOKEN_VECTORS);
     visit_row(row, raw.columns, norm, [&](uint32_t column, const Quad &quad) {
+        const auto store = [&](uint2 *plane, uint2 numbers) {
+            if (REORDERS && raw.places != nullptr)
+                scatter_inputs(plane, PLANES<FORM> * plane_pairs,
+                               *(const uint4 *)(raw.places + column), numbers);
+            else
+                plane[column / BLOCK_COLUMNS * PLANES<FORM> * plane_pairs +
+                      column % BLOCK_COLUMNS / 4] = numbers;
+        };
         const float *x = quad.at;
-        uint2 *out = first + column / BLOCK_COLUMNS * PLANES<FORM> * plane_pairs +
-                     column % BLOCK_COLUMNS / 4;
         const uint2 rounded = FORM == Form::F16
                                   ? make_uint2(pack_f16(x[0] * inverse, x[1] * inverse),
                                                pack_f16(x[2] * inverse, x[3] * inverse))
                                   : make_uint2(pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3]));
-        *out = rounded;
+        store(first, rounded);
         if constexpr (FORM == Form::BF16_PAIR)
-            out[plane_pairs] = make_uint2(bf16_remainders(x[0], x[1], rounded.x),
-                                          bf16_remainders(x[2], x[3], rounded.y));
+            store(first + plane_pairs, make_uint2(bf16_remainders(x[0], x[1], rounded.x),
+                                                  bf16_remainders(x[2], x[3], rounded.y)));
     });
 }

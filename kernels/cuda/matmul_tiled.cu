@@ -5,6 +5,7 @@
  *
  * For a mixture of experts, a block takes its tokens and its weights from a task instead. */
 #include "kernels/cuda/expert_groups.cuh"
+#include "kernels/cuda/matmul_tiled_copy.cuh"
 #include "kernels/cuda/matmul_tiled_finish.cuh"
 
 namespace
@@ -70,88 +71,24 @@ template <typename Shape> DEVICE_INLINE Place place_of_block(const TiledArgument
     return place;
 }
 
-/* One thread's share of the copies, for one stage after another. */
-template <typename Shape> struct Copier {
-    static constexpr uint32_t STRIP_THREADS = Shape::THREADS / Shape::TILES;
-    static constexpr uint32_t PLANE_VECTORS = Shape::TOKENS * TOKEN_VECTORS;
-    static constexpr uint32_t STAGE_PLANES = Shape::STAGE_BLOCKS * PLANES<Shape::FORM>;
-
-    const char *weights;
-    const uint4 *inputs;
-    uint32_t plane_stride; /* In vectors. */
-    int tokens_left;       /* From this thread's first token on. */
-    int blocks_left;
-
-    DEVICE_INLINE Copier(const Product &product, const Place &place)
-    {
-        const uint32_t strip = threadIdx.x / STRIP_THREADS;
-        const bool factors = product.gated && 2 * strip >= Shape::TILES;
-        const uint32_t tile = place.first_tile + strip - (factors ? Shape::TILES / 2 : 0);
-        /* Strips past the target's end repeat its last tile, and their sums are dropped. */
-        const size_t first_block =
-            (size_t)min(tile, place.target->tile_count - 1) * product.block_count;
-        weights = (factors ? place.factors : place.weights) +
-                  first_block * Shape::Weights::BLOCK_BYTES + threadIdx.x % STRIP_THREADS * 16;
-        const uint32_t vector = place.first_token * TOKEN_VECTORS + threadIdx.x % PLANE_VECTORS;
-        plane_stride = product.tokens * TOKEN_VECTORS;
-        inputs = product.inputs.vectors + threadIdx.x / PLANE_VECTORS * plane_stride + vector;
-        tokens_left = (int)place.end_token - (int)(vector / TOKEN_VECTORS);
-        blocks_left = (int)product.block_count;
-    }
-
-    DEVICE_INLINE void copy_weights(char *stage) const
-    {
-        const uint32_t start = threadIdx.x % STRIP_THREADS * 16;
-        char *to = stage + threadIdx.x / STRIP_THREADS * Shape::STRIP_BYTES + start;
-        UNROLL
-        for (uint32_t offset = 0; offset < Shape::STRIP_BYTES; offset += STRIP_THREADS * 16) {
-            const int block = (int)((start + offset) / Shape::Weights::BLOCK_BYTES);
-            if (start + offset < Shape::STRIP_BYTES)
-                async_copy_or_zero(to + offset, weights + offset, block < blocks_left);
-        }
-    }
-
-    DEVICE_INLINE void copy_inputs(char *stage) const
-    {
-        static_assert(STAGE_PLANES * PLANE_VECTORS % Shape::THREADS == 0, "threads copy alike");
-        uint4 *to = (uint4 *)(stage + Shape::TILES * Shape::STRIP_BYTES) + threadIdx.x;
-        UNROLL
-        for (uint32_t index = 0; index < STAGE_PLANES * PLANE_VECTORS; index += Shape::THREADS) {
-            const uint32_t plane = index / PLANE_VECTORS, vector = index % PLANE_VECTORS;
-            const int block = (int)((plane + threadIdx.x / PLANE_VECTORS) / PLANES<Shape::FORM>);
-            async_copy_or_zero(to + index, inputs + plane * plane_stride + vector,
-                               block < blocks_left && (int)(vector / TOKEN_VECTORS) < tokens_left);
-        }
-    }
-
-    /* Columns and tokens past the end become zeros, so that the main loop needs no branch. */
-    DEVICE_INLINE void copy_next(char *stage)
-    {
-        copy_weights(stage);
-        copy_inputs(stage);
-        async_commit();
-        weights += Shape::STRIP_BYTES;
-        inputs += STAGE_PLANES * plane_stride;
-        blocks_left -= (int)Shape::STAGE_BLOCKS;
-    }
-};
-
 template <typename Shape>
 DEVICE_INLINE InputFragment<Shape::FORM> load_inputs(const char *stage, uint32_t block,
                                                      uint32_t group)
 {
+    const InputPlace place = input_place<typename Shape::Weights>(block);
     const uint4 *vectors = (const uint4 *)(stage + Shape::TILES * Shape::STRIP_BYTES) +
-                           first_token_of_warp<Shape>() * TOKEN_VECTORS + lane_index();
+                           first_token_of_warp<Shape>() * TOKEN_VECTORS +
+                           (lane_index() / 4 * TOKEN_VECTORS + place.vector);
     InputFragment<Shape::FORM> inputs;
     UNROLL
     for (uint32_t plane = 0; plane < PLANES<Shape::FORM>; plane++)
         inputs.planes[plane] =
-            vectors[(block * PLANES<Shape::FORM> + plane) * Shape::TOKENS * TOKEN_VECTORS +
+            vectors[(place.block * PLANES<Shape::FORM> + plane) * Shape::TOKENS * TOKEN_VECTORS +
                     group * WARP_LANES];
     return inputs;
 }
 
-/* What a warp needs to start on a block. It is loaded one block early. */
+/* What a warp needs to start on a block, or on a slice. It is loaded one of those early. */
 template <typename Shape> struct Operands {
     static constexpr uint32_t LOAD_HALVES = MIN_OF(Shape::HALVES, TILE_HALVES);
     PackedWeights<typename Shape::Weights, LOAD_HALVES> weights[Shape::HALVES / LOAD_HALVES];
@@ -167,38 +104,66 @@ DEVICE_INLINE Operands<Shape> load_operands(const char *stage, uint32_t block)
     const char *first =
         stage + half / TILE_HALVES * Shape::STRIP_BYTES + block * Weights::BLOCK_BYTES;
     Operands<Shape> operands;
+    const uint32_t first_half = LOAD_HALVES == 1 ? half % TILE_HALVES : 0;
     UNROLL
-    for (uint32_t i = 0; i < Shape::HALVES / LOAD_HALVES; i++)
-        operands.weights[i] = load_packed<Weights, LOAD_HALVES, false>(
-            first + i * Shape::STRIP_BYTES, LOAD_HALVES == 1 ? half % TILE_HALVES : 0);
+    for (uint32_t i = 0; i < Shape::HALVES / LOAD_HALVES; i++, first += Shape::STRIP_BYTES) {
+        if constexpr (Weights::CODED)
+            operands.weights[i] = load_slice<Weights, LOAD_HALVES>(first, first_half);
+        else
+            operands.weights[i] = load_packed<Weights, LOAD_HALVES, false>(first, first_half);
+    }
     operands.first_inputs = load_inputs<Shape>(stage, block, 0);
     return operands;
 }
 
-/* Multiplies one block of `stage`, and replaces `operands` with those of the following block. */
 template <typename Shape>
-DEVICE_INLINE void multiply_block(Sums<Shape> &sums, Operands<Shape> &operands, const char *stage,
-                                  const char *next_stage, uint32_t block)
+DEVICE_INLINE void
+multiply_block(Sums<Shape> &sums,
+               const WeightFragment<Shape::FORM> (&weights)[BLOCK_STEPS * Shape::HALVES],
+               const InputFragment<Shape::FORM> (&inputs)[Shape::GROUPS])
 {
-    constexpr uint32_t LOAD_HALVES = Operands<Shape>::LOAD_HALVES;
-    WeightFragment<Shape::FORM> weights[BLOCK_STEPS * Shape::HALVES];
-    UNROLL
-    for (uint32_t i = 0; i < BLOCK_STEPS * Shape::HALVES; i++) {
-        const uint32_t step = i / Shape::HALVES, half = i % Shape::HALVES;
-        weights[i] = decode(operands.weights[half / LOAD_HALVES], half % LOAD_HALVES, step);
-    }
-    InputFragment<Shape::FORM> inputs[Shape::GROUPS] = {operands.first_inputs};
-    UNROLL
-    for (uint32_t group = 1; group < Shape::GROUPS; group++)
-        inputs[group] = load_inputs<Shape>(stage, block, group);
-    operands = block + 1 < Shape::STAGE_BLOCKS ? load_operands<Shape>(stage, block + 1)
-                                               : load_operands<Shape>(next_stage, 0);
     UNROLL
     for (uint32_t i = 0; i < BLOCK_STEPS * Shape::HALVES; i++) {
         const uint32_t step = i / Shape::HALVES, half = i % Shape::HALVES;
         UNROLL
         for (uint32_t group = 0; group < Shape::GROUPS; group++)
             multiply_step(sums.at[group][half], weights[i], inputs[group], step);
+    }
+}
+
+/* Takes the operands of the stage's first block, and leaves those of the next stage's. */
+template <typename Shape>
+DEVICE_INLINE void multiply_stage(Sums<Shape> &sums, Operands<Shape> &operands,
+                                  const Coding &coding, const char *stage, const char *next_stage)
+{
+    constexpr uint32_t LOAD_HALVES = Operands<Shape>::LOAD_HALVES;
+    constexpr uint32_t LOAD_BLOCKS = Shape::Weights::LOAD_BLOCKS;
+    Decoder<typename Shape::Weights, LOAD_HALVES> decoders[Shape::HALVES / LOAD_HALVES];
+    UNROLL
+    for (uint32_t block = 0; block < Shape::STAGE_BLOCKS; block++) {
+        const bool starts = block % LOAD_BLOCKS == 0, ends = (block + 1) % LOAD_BLOCKS == 0;
+        UNROLL
+        for (uint32_t i = 0; i < Shape::HALVES / LOAD_HALVES; i++)
+            if (starts)
+                decoders[i].start(operands.weights[i], coding);
+        WeightFragment<Shape::FORM> weights[BLOCK_STEPS * Shape::HALVES];
+        UNROLL
+        for (uint32_t i = 0; i < BLOCK_STEPS * Shape::HALVES; i++) {
+            const uint32_t step = block % LOAD_BLOCKS * BLOCK_STEPS + i / Shape::HALVES;
+            const uint32_t half = i % Shape::HALVES;
+            weights[i] = decoders[half / LOAD_HALVES].fragment(coding, half % LOAD_HALVES, step);
+        }
+        InputFragment<Shape::FORM> inputs[Shape::GROUPS] = {operands.first_inputs};
+        UNROLL
+        for (uint32_t group = 1; group < Shape::GROUPS; group++)
+            inputs[group] = load_inputs<Shape>(stage, block, group);
+        if (!ends)
+            operands.first_inputs = load_inputs<Shape>(stage, block + 1, 0);
+        else if (block + 1 < Shape::STAGE_BLOCKS)
+            operands = load_operands<Shape>(stage, block + 1);
+        else
+            operands = load_operands<Shape>(next_stage, 0);
+        multiply_block(sums, weights, inputs);
     }
 }
 
@@ -234,9 +199,7 @@ DEVICE_INLINE Sums<Shape> multiply_columns(const Product &product, const Place &
             async_wait<Shape::STAGES - 3>();
             __syncthreads();
             copier.copy_next(ring + spent);
-            UNROLL
-            for (uint32_t block = 0; block < Shape::STAGE_BLOCKS; block++)
-                multiply_block(sums, operands, ring + current, ring + next, block);
+            multiply_stage(sums, operands, product.coding, ring + current, ring + next);
             spent = current;
             current = next;
         }
@@ -321,7 +284,9 @@ void launch_grouped(struct cuda_queue *queue, enum layout layout, Product produc
 {
     with_layout(layout, [&](auto weights) {
         using W = decltype(weights);
-        if constexpr (HAS_PARTS<W>)
+        if constexpr (W::CODED)
+            launch_tasks<Large<W>, Small<W>, Sparse<W>>(queue, product, grouped);
+        else if constexpr (HAS_PARTS<W>)
             launch_tasks<Large<W>, Medium<W>, Small<W>, Sparse<W>>(queue, product, grouped);
         else if constexpr (W::BITS == 16)
             launch_tasks<Huge<W>, Medium<W>, Small<W>>(queue, product, grouped);
@@ -334,7 +299,9 @@ void launch_tiled(struct cuda_queue *queue, enum layout layout, Product product)
 {
     with_layout(layout, [&](auto weights) {
         using Weights = decltype(weights);
-        if constexpr (STREAM_TOKENS<Weights> == MAX_STREAM_TOKENS)
+        if constexpr (Weights::CODED)
+            launch_best<Large<Weights>, Small<Weights>>(queue, product);
+        else if constexpr (STREAM_TOKENS<Weights> == MAX_STREAM_TOKENS)
             launch_best<Large<Weights>, Medium<Weights>, Small<Weights>>(queue, product);
         else if constexpr (HAS_PARTS<Weights>)
             launch_best<Large<Weights>, Medium<Weights>, Small<Weights>, Narrow<Weights>>(queue,

@@ -36,14 +36,23 @@ DEVICE_INLINE float *out_of(const Target &target, const Share &share, uint32_t t
 
 /* Turns sums into values, in place. This loop stays rolled, for the sake of the code's size. */
 template <typename Shape>
-DEVICE_INLINE void finish_share(const Product &product, const Target &target, const Share &share,
+DEVICE_INLINE void finish_share(const Product &product, const Place &place, const Share &share,
                                 const float *input_scales)
 {
-    Quad bias, factor_bias;
+    using Weights = typename Shape::Weights;
+    const Target &target = *place.target;
+    const auto scale_of = [&](const char *weights, uint32_t row) {
+        return row_scale<Weights>(product.coding,
+                                  tile_address<Weights>(product, weights, share.row / TILE_ROWS),
+                                  row % TILE_ROWS);
+    };
+    Quad bias, factor_bias, scales, factor_scales;
     UNROLL
     for (uint32_t i = 0; i < 4; i++) {
         bias.at[i] = bias_of(target, share.row + i);
         factor_bias.at[i] = product.gated ? bias_of(product.targets[1], share.row + i) : 0.0F;
+        scales.at[i] = scale_of(place.weights, share.row + i);
+        factor_scales.at[i] = product.gated ? scale_of(place.factors, share.row + i) : 1.0F;
     }
     NO_UNROLL
     for (uint32_t token = share.first_token; token < share.token_count; token += share.step) {
@@ -52,12 +61,14 @@ DEVICE_INLINE void finish_share(const Product &product, const Target &target, co
         Quad values = load_quad(sums);
         UNROLL
         for (uint32_t i = 0; i < 4; i++)
-            values.at[i] = finish(values.at[i], scale, bias.at[i], product.activation);
+            values.at[i] =
+                finish(values.at[i], scale * scales.at[i], bias.at[i], product.activation);
         if (product.gated) {
             const Quad factors = load_quad(sums + Shape::TILES * TILE_ROWS / 2);
             UNROLL
             for (uint32_t i = 0; i < 4; i++)
-                values.at[i] *= finish(factors.at[i], scale, factor_bias.at[i], ACTIVATION_NONE);
+                values.at[i] *= finish(factors.at[i], scale * factor_scales.at[i],
+                                       factor_bias.at[i], ACTIVATION_NONE);
         }
         store_quad(sums, values);
     }
@@ -110,7 +121,7 @@ DEVICE_INLINE void finish_pass(const Product &product, const Place &place, float
         Shape::THREADS / quads,
         min(place.end_token - first_token, uint32_t{Shape::PASS_TOKENS}),
     };
-    finish_share<Shape>(product, target, share, product.inputs.scales + first_token);
+    finish_share<Shape>(product, place, share, product.inputs.scales + first_token);
     store_share<Shape>(product.store, target, share);
 }
 

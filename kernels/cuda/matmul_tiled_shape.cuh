@@ -36,15 +36,16 @@ struct TiledShape {
         TOKENS * SUMS_STRIDE * sizeof(float) <= SHARED_BYTES ? TOKENS : TOKENS / 2;
 
     static_assert(STAGES >= MIN_STAGES && RUN_BLOCKS % STAGE_BLOCKS == 0, "the ring is too short");
+    static_assert(STAGE_BLOCKS % Weights::LOAD_BLOCKS == 0, "a stage holds whole slices");
     static_assert(PASS_TOKENS * SUMS_STRIDE * sizeof(float) <= SHARED_BYTES, "the sums overflow");
     static_assert(PASS_TOKENS % WARP_TOKENS == 0, "a warp's sums leave in one pass");
 };
 
-template <typename Weights> using Sparse = TiledShape<Weights, 2, 8, 1, 1, 8>;
+template <typename Weights> using Sparse = TiledShape<Weights, 2, 8, 1, 1, Weights::CODED ? 7 : 8>;
 template <typename Weights> using Narrow = TiledShape<Weights, 1, 16, 1, 1, 7>;
 template <typename Weights> using Small = TiledShape<Weights, 2, 32, 1, 4, 7>;
 template <typename Weights> using Medium = TiledShape<Weights, 4, 64, 2, 8, 4>;
-template <typename Weights> using Large = TiledShape<Weights, 4, 128, 2, 8, 4>;
+template <typename Weights> using Large = TiledShape<Weights, 4, 128, 2, 8, Weights::CODED ? 3 : 4>;
 template <typename Weights> using Huge = TiledShape<Weights, 8, 128, 4, 8, 4>;
 
 /* What a block computes. When gated, the second half of its strips are the first half's factors. */

@@ -12,8 +12,17 @@ extern "C" {
 #include "kernels/cuda/launch.h"
 #include "kernels/expert_ops.h"
 
+enum {
+    CUDA_RUN_COLUMNS = 128 /* A matmul pads its rows to a multiple of this. */
+};
+
 /* The device address of a buffer's first byte, 256-byte aligned. */
 void *cuda_address(const struct buffer *buffer);
+
+/* For a matrix with a column order: on the device, the packed column of each input, up to a whole
+ * multiple of CUDA_RUN_COLUMNS. Otherwise NULL. */
+const uint32_t *cuda_column_places(const struct buffer *matrix);
+bool cuda_orders_agree(const struct buffer *matrix, const struct buffer *other);
 
 /* A batch_span on the device. */
 struct cuda_span {
@@ -33,8 +42,9 @@ struct cuda_batch {
     uint32_t rows;
 };
 
-/* Weights lie on the device in an order of their own, in as many bytes as layout.h gives. This
- * reorders whole tiles from `packed`, on the device, to `out`, which does not overlap it. */
+/* Weights lie on the device in a form of their own, with tiles of about the pack's size. */
+size_t cuda_tile_bytes(enum layout layout, uint32_t columns);
+/* Converts whole tiles from `packed`, on the device, to `out`, which does not overlap it. */
 void cuda_arrange_tiles(struct cuda_queue *queue, enum layout layout, uint32_t tile_count,
                         uint32_t columns, const void *packed, void *out);
 
@@ -42,7 +52,8 @@ void cuda_arrange_tiles(struct cuda_queue *queue, enum layout layout, uint32_t t
 void cuda_embed(struct cuda_queue *queue, const struct embed_op *op, const uint32_t *device_ids);
 
 size_t cuda_matmul_scratch_bytes(const struct backend_limits *limits);
-/* No output is the input's buffer. A gated operation that accumulates has one layout. */
+/* No output is the input's buffer. A gated operation that accumulates has one layout, and one
+ * column order. */
 void cuda_matmul(struct cuda_queue *queue, const struct matmul_op *op, void *scratch);
 
 /* Routes sorted by expert. Unlike scratch, the memory lasts from one operation to the next. */
@@ -56,8 +67,10 @@ struct cuda_groups {
 struct cuda_experts {
     const struct cuda_groups *groups;
     const char *const *addresses;  /* On the device: [matrix][expert], NULL where absent. */
+    const uint32_t *const *places; /* Likewise their cuda_column_places(); NULL if none has any. */
     const struct matrix *matrices; /* Of any expert that is present. */
     uint32_t present_count;
+    bool orders_differ; /* Between some expert's gate and up. */
 };
 
 void cuda_normalise(struct cuda_queue *queue, const struct normalise_op *op);

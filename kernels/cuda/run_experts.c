@@ -31,19 +31,33 @@ void cuda_op_expert_matmul(struct backend *backend, const struct expert_matmul_o
     const enum expert_matrix first = op->expanding ? EXPERT_GATE : EXPERT_DOWN;
     const uint32_t sides = op->expanding ? 2 : 1;
     const uint32_t words = sides * expert_count * TABLE_ADDRESS_WORDS;
-    if (cuda->groups.count == 0 || !cuda_make_room(cuda, tables_size_of_words(words)))
+    if (cuda->groups.count == 0)
         return;
     const char *addresses[2 * MAX_EXPERTS];
+    const uint32_t *places[2 * MAX_EXPERTS];
     struct cuda_experts experts = {.groups = &cuda->groups};
+    bool ordered = false;
     for (uint32_t i = 0; i < expert_count; i++) {
         const struct matrix *matrices = op->experts[i].matrices + first;
-        for (uint32_t side = 0; side < sides; side++)
+        for (uint32_t side = 0; side < sides; side++) {
             addresses[side * expert_count + i] = cuda_address(matrices[side].buffer);
-        if (matrices->buffer != NULL && experts.present_count++ == 0)
+            places[side * expert_count + i] = cuda_column_places(matrices[side].buffer);
+            ordered |= places[side * expert_count + i] != NULL;
+        }
+        if (matrices->buffer == NULL)
+            continue;
+        if (experts.present_count++ == 0)
             experts.matrices = matrices;
+        experts.orders_differ |= !cuda_orders_agree(matrices[0].buffer, matrices[sides - 1].buffer);
     }
     assert(experts.present_count > 0);
+    struct table_size size = tables_size_of_words(words);
+    size.words *= ordered ? 2 : 1;
+    if (!cuda_make_room(cuda, size))
+        return;
     experts.addresses = (const char *const *)tables_add_words(&cuda->tables, addresses, words);
+    if (ordered)
+        experts.places = (const uint32_t *const *)tables_add_words(&cuda->tables, places, words);
     cuda_expert_matmul(&cuda->queue, op, &experts, cuda->scratch, cuda->scratch_bytes);
 }
 

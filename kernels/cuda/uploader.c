@@ -65,7 +65,8 @@ static struct cuda_buffer *hold_existing(struct uploader *uploader,
     {
         const struct packed_matrix *source = &buffer->source;
         if (source->data == matrix->data && source->layout == matrix->layout &&
-            source->rows == matrix->rows && source->columns == matrix->columns) {
+            source->rows == matrix->rows && source->columns == matrix->columns &&
+            source->column_order == matrix->column_order) {
             buffer->holders++;
             break;
         }
@@ -74,30 +75,80 @@ static struct cuda_buffer *hold_existing(struct uploader *uploader,
     return buffer;
 }
 
-static enum status upload(struct uploader *uploader, struct cuda_buffer *buffer, struct error *err)
+static size_t places_bytes(const struct packed_matrix *matrix)
+{
+    const size_t count = ROUND_UP((size_t)matrix->columns, CUDA_RUN_COLUMNS);
+    return matrix->column_order != NULL ? count * sizeof(uint32_t) : 0;
+}
+
+/* Kernels write where `places` says, so a damaged order must not get through. */
+static enum status invert_order(struct cuda_buffer *buffer, uint32_t *places, struct error *err)
+{
+    const struct packed_matrix *matrix = &buffer->source;
+    for (uint32_t input = 0; input < places_bytes(matrix) / sizeof *places; input++)
+        places[input] = input < matrix->columns ? UINT32_MAX : input;
+    uint64_t hash = 0;
+    for (uint32_t column = 0; column < matrix->columns; column++) {
+        const uint32_t input = matrix->column_order[column];
+        if (input >= matrix->columns || places[input] != UINT32_MAX)
+            return error_set(err, STATUS_INVALID,
+                             "a matrix's column order is damaged; remove the model's pack from "
+                             "the cache");
+        places[input] = column;
+        hash = random_mix(hash + input + 1);
+    }
+    buffer->order_hash = hash | 1;
+    return STATUS_OK;
+}
+
+static enum status copy_to_device(struct uploader *uploader, struct cuda_buffer *buffer,
+                                  const uint32_t *places, struct error *err)
 {
     struct cuda_context *context = uploader->stream.context;
     const struct packed_matrix *matrix = &buffer->source;
-    const size_t tile_bytes = layout_tile_bytes(matrix->layout, matrix->columns);
-    if (tile_bytes > UPLOAD_CHUNK_BYTES)
-        return error_set(err, STATUS_UNSUPPORTED, "a matrix of %u columns is too wide for a GPU",
-                         matrix->columns);
+    const size_t packed_bytes = layout_tile_bytes(matrix->layout, matrix->columns);
+    const size_t tile_bytes = cuda_tile_bytes(matrix->layout, matrix->columns);
+    const size_t tiles = DIV_UP((size_t)matrix->rows, TILE_ROWS);
+    buffer->bytes = tiles * tile_bytes + places_bytes(matrix);
     TRY(slabs_take(&uploader->slabs, context, buffer->bytes, &buffer->address, &buffer->slab, err));
 
-    const size_t chunk_bytes = UPLOAD_CHUNK_BYTES / tile_bytes * tile_bytes;
+    const size_t chunk_tiles = UPLOAD_CHUNK_BYTES / packed_bytes;
     pthread_mutex_lock(&uploader->stream_lock);
     if (atomic_exchange(&uploader->has_dropped, false) && cuda_enter(context))
         cuda_stream_finish(uploader->users);
-    for (size_t done = 0; done < buffer->bytes && cuda_enter(context); done += chunk_bytes) {
-        const size_t part = MIN_OF(chunk_bytes, buffer->bytes - done);
-        cuda_stream_upload(&uploader->stream, uploader->chunk, (const char *)matrix->data + done,
-                           part);
-        cuda_arrange_tiles(&uploader->queue, matrix->layout, (uint32_t)(part / tile_bytes),
-                           matrix->columns, uploader->chunk, buffer->address + done);
+    for (size_t done = 0; done < tiles && cuda_enter(context); done += chunk_tiles) {
+        const size_t count = MIN_OF(chunk_tiles, tiles - done);
+        cuda_stream_upload(&uploader->stream, uploader->chunk,
+                           (const char *)matrix->data + done * packed_bytes, count * packed_bytes);
+        cuda_arrange_tiles(&uploader->queue, matrix->layout, (uint32_t)count, matrix->columns,
+                           uploader->chunk, buffer->address + done * tile_bytes);
+    }
+    if (places != NULL && cuda_enter(context)) {
+        char *end = buffer->address + tiles * tile_bytes;
+        cuda_stream_upload(&uploader->stream, end, places, places_bytes(matrix));
+        buffer->places = (const uint32_t *)end;
     }
     cuda_stream_finish(&uploader->stream);
     pthread_mutex_unlock(&uploader->stream_lock);
     return cuda_check(context, err);
+}
+
+static enum status upload(struct uploader *uploader, struct cuda_buffer *buffer, struct error *err)
+{
+    const struct packed_matrix *matrix = &buffer->source;
+    if (layout_tile_bytes(matrix->layout, matrix->columns) > UPLOAD_CHUNK_BYTES)
+        return error_set(err, STATUS_UNSUPPORTED, "a matrix of %u columns is too wide for a GPU",
+                         matrix->columns);
+    if (places_bytes(matrix) == 0)
+        return copy_to_device(uploader, buffer, NULL, err);
+    uint32_t *places = malloc(places_bytes(matrix));
+    if (places == NULL)
+        return error_no_memory(err);
+    enum status status = invert_order(buffer, places, err);
+    if (status == STATUS_OK)
+        status = copy_to_device(uploader, buffer, places, err);
+    free(places);
+    return status;
 }
 
 static void destroy(struct uploader *uploader, struct cuda_buffer *buffer)
@@ -111,20 +162,13 @@ static void destroy(struct uploader *uploader, struct cuda_buffer *buffer)
 enum status uploader_hold(struct uploader *uploader, const struct packed_matrix *matrix,
                           struct cuda_buffer **out, struct error *err)
 {
-    if ((int)matrix->layout >= LAYOUT_DEVICE_COUNT || matrix->column_order != NULL)
-        return error_set(err, STATUS_UNSUPPORTED, "GPUs do not run %s weights; use --device cpu",
-                         layout_name(matrix->layout));
     *out = hold_existing(uploader, matrix);
     if (*out != NULL)
         return STATUS_OK;
     struct cuda_buffer *buffer = malloc(sizeof *buffer);
     if (buffer == NULL)
         return error_no_memory(err);
-    *buffer = (struct cuda_buffer){
-        .bytes = layout_matrix_bytes(matrix->layout, matrix->rows, matrix->columns),
-        .source = *matrix,
-        .holders = 1,
-    };
+    *buffer = (struct cuda_buffer){.source = *matrix, .holders = 1};
     enum status status = upload(uploader, buffer, err);
     if (status != STATUS_OK) {
         destroy(uploader, buffer);

@@ -1,4 +1,4 @@
-/* weights.cuh: how each layout lies on the device, and how it becomes tensor-core fragments.
+/* weights.cuh: how the first six layouts lie on the device, and become tensor-core fragments.
  *
  * Tiles and blocks are those of layout.h, but a block is ordered by the lane that multiplies it.
  * It has two halves of 16 rows. Of each, lane 4g + t holds 16 elements: rows g and g + 8, columns
@@ -8,7 +8,7 @@
  *   scales  [g][half][row g, row g + 8], where the layout has them
  *   words   [word / 4][lane][word % 4], where a lane's words are those of half 0, then of half 1
  *
- * To add a layout, give it a struct like those below, and a case in with_layout(). */
+ * The other layouts share the form of coded_tile.cuh. */
 #pragma once
 
 #include <assert.h>
@@ -22,6 +22,22 @@ constexpr uint32_t TILE_HALVES = TILE_ROWS / HALF_ROWS;
 constexpr uint32_t BLOCK_STEPS = 2;
 constexpr uint32_t STEP_ELEMENTS = 8; /* Of one lane. */
 constexpr uint32_t LANE_ELEMENTS = BLOCK_STEPS * STEP_ELEMENTS;
+
+/* Elements are numbered as mma's A operand numbers them, one step after the other. */
+DEVICE_INLINE uint32_t row_of(uint32_t half, uint32_t lane, uint32_t element)
+{
+    return half * HALF_ROWS + element / 2 % 2 * 8 + lane / 4;
+}
+
+DEVICE_INLINE uint32_t column_of(uint32_t lane, uint32_t element)
+{
+    return lane % 4 * 8 + element / 4 * 2 + element % 2;
+}
+
+DEVICE_INLINE float power_of_two(int exponent)
+{
+    return bit_cast<float>((uint32_t)(exponent + 127) << 23);
+}
 
 /* The 16-bit numbers that the tensor cores multiply. */
 enum class Form {
@@ -44,7 +60,9 @@ DEVICE_INLINE uint32_t bf16_remainders(float low, float high, uint32_t rounded)
 }
 
 template <uint32_t ELEMENT_BITS, uint32_t SCALES_BYTES, Form PRODUCT_FORM> struct WeightsBase {
+    static constexpr bool CODED = false;
     static constexpr uint32_t BITS = ELEMENT_BITS;
+    static constexpr uint32_t LOAD_BLOCKS = 1; /* Those of one PackedWeights. */
     static constexpr uint32_t SCALE_BYTES = SCALES_BYTES;
     static constexpr uint32_t BLOCK_BYTES = SCALE_BYTES + TILE_ROWS * BLOCK_COLUMNS * BITS / 8;
     static constexpr uint32_t HALF_WORDS = LANE_ELEMENTS * BITS / 32;
@@ -124,6 +142,7 @@ struct Bf16Weights : HalfWeights<Form::BF16> {
 
 /* An integer below 1024, put in the fraction of this F16, is added to 1024. */
 constexpr uint32_t F16_PAIR_1024 = 0x64006400;
+constexpr uint32_t LOP3_AND_OR = (LOP3_A & LOP3_B) | LOP3_C;
 
 /* Multiplies four pairs of levels, which alternate between rows g and g + 8, by their scales. */
 DEVICE_INLINE WeightFragment<Form::F16> scale_levels(const uint32_t (&levels)[4], uint32_t scales)
@@ -179,14 +198,13 @@ struct Q4Weights : WeightsBase<4, BLOCK_SCALE_BYTES, Form::F16> {
     static DEVICE_INLINE WeightFragment<FORM> decode(const uint32_t *words, uint32_t scales,
                                                      uint32_t step)
     {
-        constexpr uint32_t AND_OR = (LOP3_A & LOP3_B) | LOP3_C;
         constexpr uint32_t SIXTEENTHS = 0x2c002c00, MINUS_72 = 0xd480d480;
         uint32_t levels[4];
         UNROLL
         for (uint32_t i = 0; i < 2; i++) {
             const uint32_t word = words[step] >> (8 * i);
-            const uint32_t low = lop3<AND_OR>(word, 0x000f000f, F16_PAIR_1024);
-            const uint32_t high = lop3<AND_OR>(word, 0x00f000f0, F16_PAIR_1024);
+            const uint32_t low = lop3<LOP3_AND_OR>(word, 0x000f000f, F16_PAIR_1024);
+            const uint32_t high = lop3<LOP3_AND_OR>(word, 0x00f000f0, F16_PAIR_1024);
             levels[2 * i] = sub_f16x2(low, F16_PAIR_1024 + 0x00080008);
             /* (1024 + 16 n) / 16 - 72 = n - 8, which saves a shift. */
             levels[2 * i + 1] = fma_f16x2(high, SIXTEENTHS, MINUS_72);
@@ -233,27 +251,6 @@ struct Fp8Weights : WeightsBase<8, FP8_SCALE_BYTES, Form::F16> {
         return scale_levels(levels, scales);
     }
 };
-
-/* Calls visit() with an empty object of the layout's struct. */
-template <typename Visit> void with_layout(enum layout layout, Visit visit)
-{
-    switch (layout) {
-    case LAYOUT_F32:
-        return visit(F32Weights{});
-    case LAYOUT_F16:
-        return visit(F16Weights{});
-    case LAYOUT_BF16:
-        return visit(Bf16Weights{});
-    case LAYOUT_Q8:
-        return visit(Q8Weights{});
-    case LAYOUT_Q4:
-        return visit(Q4Weights{});
-    case LAYOUT_FP8:
-        return visit(Fp8Weights{});
-    default:
-        assert(false);
-    }
-}
 
 /* These two give byte offsets in a block. */
 template <typename Weights> DEVICE_INLINE uint32_t word_offset(uint32_t lane, uint32_t word)
@@ -316,3 +313,21 @@ DEVICE_INLINE WeightFragment<Weights::FORM> decode(const PackedWeights<Weights, 
     return Weights::decode(packed.words + half * Weights::HALF_WORDS,
                            Weights::scale_pair(packed.scales + half * Weights::SCALE_WORDS), step);
 }
+
+struct Coding;
+
+/* Gives the fragments of one PackedWeights after another. */
+template <typename Weights, uint32_t HALVES> struct Decoder {
+    PackedWeights<Weights, HALVES> packed;
+
+    DEVICE_INLINE void start(const PackedWeights<Weights, HALVES> &block, const Coding &)
+    {
+        packed = block;
+    }
+
+    DEVICE_INLINE WeightFragment<Weights::FORM> fragment(const Coding &, uint32_t half,
+                                                         uint32_t step) const
+    {
+        return decode(packed, half, step);
+    }
+};

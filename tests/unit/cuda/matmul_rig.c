@@ -6,6 +6,8 @@
 
 #include "base/macros.h"
 #include "base/random.h"
+#include "engine/seeded.h"
+#include "kernels/check/trial.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/operations.h"
 #include "support/suite.h"
@@ -23,6 +25,11 @@ static struct {
     struct buffer *buffers[MAX_HELD];
     uint32_t memory_count, buffer_count;
 } held;
+
+int matmul_rig_sample_count(void)
+{
+    return is_full_run() ? LAYOUT_SAMPLE_COUNT : BLOCK_LAYOUT_COUNT;
+}
 
 void matmul_rig_start(void)
 {
@@ -101,6 +108,15 @@ struct packed_matrix matmul_rig_pack(enum layout layout, const float *values, ui
     return (struct packed_matrix){layout, rows, columns, data, 0, NULL};
 }
 
+const uint32_t *matmul_rig_order(uint32_t columns, uint64_t seed)
+{
+    if (seed == 0)
+        return NULL;
+    uint32_t *order = filled(columns * sizeof *order, 0);
+    trial_draw_order(seed, columns, order);
+    return order;
+}
+
 struct matrix matmul_rig_share(const struct packed_matrix *matrix)
 {
     struct error err;
@@ -117,6 +133,13 @@ static struct buffer *random_vector(uint32_t count, const float **values)
     return matmul_rig_upload(vector.values, vector.stride * sizeof(float));
 }
 
+void matmul_rig_set_weights(struct matmul_rig *rig, uint32_t output, struct packed_matrix weights)
+{
+    weights.column_order = matmul_rig_order(weights.columns, rig->shape.orders[output]);
+    rig->weights[output] = weights;
+    rig->op.outputs[output].weights = matmul_rig_share(&weights);
+}
+
 static void add_output(struct matmul_rig *rig, uint32_t index)
 {
     const struct matmul_shape *shape = &rig->shape;
@@ -125,9 +148,9 @@ static void add_output(struct matmul_rig *rig, uint32_t index)
     /* Sums of about 1 fall where the activations bend. */
     for (size_t i = 0; i < (size_t)rows * shape->columns; i++)
         values[i] *= 4.0F / sqrtf((float)shape->columns);
-    rig->weights[index] = matmul_rig_pack(shape->layouts[index], values, rows, shape->columns);
+    matmul_rig_set_weights(rig, index,
+                           matmul_rig_pack(shape->layouts[index], values, rows, shape->columns));
     rig->before.outputs[index] = matmul_rig_random_rows(shape->tokens + 1, rows);
-    rig->op.outputs[index].weights = matmul_rig_share(&rig->weights[index]);
     if (shape->biased)
         rig->op.outputs[index].bias = random_vector(rows, &rig->biases[index]);
 }

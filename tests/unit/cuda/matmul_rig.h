@@ -6,14 +6,16 @@
 #include "kernels/backend.h"
 
 enum {
-    MATMUL_RIG_MAX_KERNELS = 16
+    MATMUL_RIG_MAX_KERNELS = 16,
+    BLOCK_LAYOUT_COUNT = LAYOUT_FP8 + 1, /* Those that are not coded come first. */
 };
 
 struct matmul_shape {
     uint32_t tokens;
     uint32_t columns;
     enum layout layouts[MATMUL_MAX_OUTPUTS];
-    uint32_t rows[MATMUL_MAX_OUTPUTS]; /* 0 for no such output. */
+    uint32_t rows[MATMUL_MAX_OUTPUTS];   /* 0 for no such output. */
+    uint32_t orders[MATMUL_MAX_OUTPUTS]; /* Seeds for matmul_rig_order(). */
     enum norm_kind norm;
     enum activation activation;
     bool biased;
@@ -51,6 +53,9 @@ struct matmul_run {
     uint32_t sm_count;
 };
 
+/* Tests that take a layout_sample() each leave the coded layouts for SHOAL_TEST_FULL. */
+int matmul_rig_sample_count(void);
+
 /* A Check fixture. Stopping releases everything that the functions below have returned. */
 void matmul_rig_start(void);
 void matmul_rig_stop(void);
@@ -62,9 +67,11 @@ const float *matmul_rig_download(struct buffer *buffer, size_t count);
 struct host_rows matmul_rig_random_rows(uint32_t rows, uint32_t columns);
 struct packed_matrix matmul_rig_pack(enum layout layout, const float *values, uint32_t rows,
                                      uint32_t columns);
+const uint32_t *matmul_rig_order(uint32_t columns, uint64_t seed); /* NULL for the seed 0. */
 struct matrix matmul_rig_share(const struct packed_matrix *matrix);
 
 struct matmul_rig *matmul_rig_create(struct matmul_shape shape);
+void matmul_rig_set_weights(struct matmul_rig *rig, uint32_t output, struct packed_matrix weights);
 /* Returns every token's outputs: `before`, where the run has not computed them. Scratch starts as
  * NaNs, and it fails the test if the row after the batch's last is written. */
 struct matmul_results matmul_rig_run(struct matmul_rig *rig, struct matmul_run run);

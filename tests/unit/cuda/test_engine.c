@@ -28,7 +28,11 @@ START_TEST(one_digest_across_batches_chunks_overlap_caches_resumes_and_preemptio
     struct trial *trial = calloc(1, sizeof *trial);
     trial->seed = (uint64_t)_i;
     trial->shape = shapes[(size_t)_i % COUNT_OF(shapes)];
-    trial->layout = (enum layout)((LAYOUT_Q4 + _i) % LAYOUT_DEVICE_COUNT);
+    const enum layout act_order =
+        layout_with(LAYOUT_INT4, (struct layout_parameters){64, LAYOUT_F16, true});
+    const enum layout layouts[] = {LAYOUT_Q4, LAYOUT_FP8, LAYOUT_F32,  LAYOUT_F16, LAYOUT_BF16,
+                                   LAYOUT_Q8, act_order,  LAYOUT_Q4_K, LAYOUT_NF4};
+    trial->layout = layouts[(size_t)_i % COUNT_OF(layouts)];
     trial->weights = rig_model(trial->shape, trial->layout);
     struct backend *backend = new_cuda();
     trial_prepare(trial, LENGTHS, backend);

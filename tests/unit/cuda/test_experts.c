@@ -53,7 +53,9 @@ static const float *plain_matmul(const struct matrix *weights, bool gated)
     return matmul_rig_download(out.buffer, (size_t)TOKENS * STRIDE);
 }
 
-static void make_layer(enum layout layout, enum layout up_layout)
+/* `orders` has seeds for matmul_rig_order(), or is NULL. */
+static void make_mixed_layer(const enum layout layouts[EXPERT_MATRIX_COUNT],
+                             const uint8_t (*orders)[EXPERT_MATRIX_COUNT])
 {
     struct error err;
     layer = (struct layer){.backend = matmul_rig_backend(),
@@ -68,14 +70,19 @@ static void make_layer(enum layout layout, enum layout up_layout)
     for (int kind = 0; kind < KINDS; kind++) {
         struct matrix *matrices = layer.kinds[kind].matrices;
         for (int i = 0; i < EXPERT_MATRIX_COUNT; i++) {
-            const struct packed_matrix packed =
-                matmul_rig_pack(i == EXPERT_UP ? up_layout : layout,
-                                matmul_rig_random_rows(1, ROWS * COLUMNS).values, ROWS, COLUMNS);
+            struct packed_matrix packed = matmul_rig_pack(
+                layouts[i], matmul_rig_random_rows(1, ROWS * COLUMNS).values, ROWS, COLUMNS);
+            packed.column_order = matmul_rig_order(COLUMNS, orders != NULL ? orders[kind][i] : 0);
             matrices[i] = matmul_rig_share(&packed);
         }
         layer.expanded[kind] = plain_matmul(&matrices[EXPERT_GATE], true);
         layer.projected[kind] = plain_matmul(&matrices[EXPERT_DOWN], false);
     }
+}
+
+static void make_layer(enum layout layout)
+{
+    make_mixed_layer((const enum layout[]){layout, layout, layout}, NULL);
 }
 
 /* Only `present` experts are there. The first takes about half of the routes, or more. */
@@ -133,37 +140,65 @@ static void assert_routes_match(uint32_t count)
 }
 
 /* The mean count of an expert's routes picks the shape: these take each one. */
-START_TEST(every_shape_gives_the_bits_of_a_plain_matmul)
+static void assert_every_shape_matches(void)
 {
     static const uint32_t loads[][2] = {{1, 1}, {24, 4}, {20, 2}, {40, 1}, {70, 1}};
-    make_layer((enum layout)_i, (enum layout)_i);
     for (size_t i = 0; i < COUNT_OF(loads); i++) {
         draw_routes(loads[i][0], loads[i][1], i);
         assert_routes_match(loads[i][0]);
     }
+}
+
+START_TEST(every_shape_gives_the_bits_of_a_plain_matmul)
+{
+    make_layer(layout_sample(_i));
+    assert_every_shape_matches();
 }
 END_TEST
 
 /* A warp of the sort takes its routes in two rounds, and one expert's fill several tasks. */
 START_TEST(many_routes_find_their_experts)
 {
-    make_layer(LAYOUT_Q4, LAYOUT_Q4);
+    make_layer(LAYOUT_Q4);
     draw_routes(MAX_ROUTES, _i == 0 ? 40 : 2, 1);
     assert_routes_match(MAX_ROUTES);
 }
 END_TEST
 
-START_TEST(gates_and_ups_may_differ_in_layout)
+/* Between them, these take the kernels of each kind of code. */
+START_TEST(the_three_matrices_may_differ_in_layout)
 {
-    make_layer(LAYOUT_Q4, LAYOUT_F32);
-    draw_routes(9, 3, 1);
-    assert_routes_match(9);
+    const enum layout fp8 =
+        layout_with(LAYOUT_FP8, (struct layout_parameters){128, LAYOUT_F32, false});
+    const enum layout mixes[][EXPERT_MATRIX_COUNT] = {
+        {LAYOUT_Q2_K, LAYOUT_F32, LAYOUT_Q3_K},
+        {LAYOUT_Q4_K, LAYOUT_Q5_K, LAYOUT_Q6_K},
+        {LAYOUT_NF4, LAYOUT_INT8, fp8},
+    };
+    make_mixed_layer(mixes[_i], NULL);
+    assert_every_shape_matches();
+}
+END_TEST
+
+/* Gates and ups share their launches only where every expert's two orders are equal. */
+START_TEST(each_matrix_may_have_a_column_order_of_its_own)
+{
+    static const uint8_t orders[][KINDS][EXPERT_MATRIX_COUNT] = {
+        {{1, 1, 2}, {0, 0, 3}, {4, 4, 0}},
+        {{1, 1, 2}, {0, 3, 4}, {5, 6, 7}},
+    };
+    make_mixed_layer((const enum layout[]){LAYOUT_INT4, LAYOUT_INT4, LAYOUT_INT4}, orders[_i]);
+    cuda_of(layer.backend)->scratch_bytes = 8192; /* Two turns. */
+    draw_routes(24, 6, 1);
+    const uint64_t before = sim_read_counters().kernels_run;
+    assert_routes_match(24);
+    ck_assert_uint_eq(sim_read_counters().kernels_run - before, 1 + 2 * 2 * (2 + _i));
 }
 END_TEST
 
 START_TEST(routes_that_overflow_the_scratch_take_turns)
 {
-    make_layer(LAYOUT_Q8, LAYOUT_Q8);
+    make_layer(LAYOUT_Q8);
     cuda_of(layer.backend)->scratch_bytes = 4096; /* Seven routes. */
     draw_routes(30, 4, 1);
     const uint64_t before = sim_read_counters().kernels_run;
@@ -174,7 +209,7 @@ END_TEST
 
 START_TEST(one_graph_serves_while_routes_and_experts_change)
 {
-    make_layer(LAYOUT_Q4, LAYOUT_Q4);
+    make_layer(LAYOUT_Q4);
     const struct cuda_graph_counts before = cuda_backend_graph_counts(layer.backend);
     for (uint64_t step = 0; step < 4; step++) {
         draw_routes(6, 2, step);
@@ -265,9 +300,10 @@ SUITE(experts)
 {
     tcase_add_checked_fixture(tests, matmul_rig_start, matmul_rig_stop);
     tcase_add_loop_test(tests, every_shape_gives_the_bits_of_a_plain_matmul, 0,
-                        LAYOUT_DEVICE_COUNT);
+                        matmul_rig_sample_count());
     tcase_add_loop_test(tests, many_routes_find_their_experts, 0, 2);
-    tcase_add_test(tests, gates_and_ups_may_differ_in_layout);
+    tcase_add_loop_test(tests, the_three_matrices_may_differ_in_layout, 0, 3);
+    tcase_add_loop_test(tests, each_matrix_may_have_a_column_order_of_its_own, 0, 2);
     tcase_add_test(tests, routes_that_overflow_the_scratch_take_turns);
     tcase_add_test(tests, one_graph_serves_while_routes_and_experts_change);
     tcase_add_test(tests, many_matrices_share_allocations_and_reuse_their_room);

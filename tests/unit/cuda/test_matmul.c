@@ -1,63 +1,12 @@
 /* test_matmul.c: the CUDA matmul is accurate, and its bits do not depend on how it is launched. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/macros.h"
-#include "cuda/matmul_rig.h"
+#include "cuda/matmul_asserts.h"
+#include "engine/seeded.h"
 #include "kernels/cuda/buffer.h"
 #include "kernels/cuda/operations.h"
 #include "support/suite.h"
-
-enum {
-    H100_SMS = 132
-};
-
-/* Twice the largest relative error of rounding one operand: to 16, 11 or 8 bits. */
-static const double tolerances[LAYOUT_DEVICE_COUNT] = {
-    [LAYOUT_F32] = 0x1p-15, [LAYOUT_F16] = 0x1p-10, [LAYOUT_BF16] = 0x1p-7,
-    [LAYOUT_Q8] = 0x1p-10,  [LAYOUT_Q4] = 0x1p-10,  [LAYOUT_FP8] = 0x1p-10,
-};
-
-static void assert_accurate(const struct matmul_rig *rig, const struct matmul_results *results,
-                            uint32_t token)
-{
-    const struct matmul_shape *shape = &rig->shape;
-    for (uint32_t i = 0; i < MATMUL_MAX_OUTPUTS && results->outputs[i].values != NULL; i++) {
-        const double tolerance =
-            tolerances[shape->layouts[i]] + (shape->gated ? tolerances[shape->layouts[1]] : 0);
-        const double error = matmul_rig_error(rig, results, i, token);
-        ck_assert_msg(error < tolerance, "output %u of token %u is off by %g", i, token, error);
-        const float *row = host_row(results->outputs[i], token);
-        for (uint32_t column = shape->rows[i]; column < results->outputs[i].stride; column++)
-            ck_assert(row[column] == 0.0F);
-    }
-}
-
-static void assert_same(const struct matmul_results *a, const struct matmul_results *b,
-                        struct range tokens)
-{
-    for (uint32_t i = 0; i < MATMUL_MAX_OUTPUTS && a->outputs[i].values != NULL; i++) {
-        const size_t bytes = sizeof(float) * a->outputs[i].stride * (tokens.end - tokens.begin);
-        ck_assert_msg(memcmp((const char *)host_row(a->outputs[i], tokens.begin),
-                             (const char *)host_row(b->outputs[i], tokens.begin), bytes) == 0,
-                      "output %u differs in tokens %u to %u", i, tokens.begin, tokens.end);
-    }
-}
-
-/* The whole batch is accurate, and each of the runs repeats its bits. The simulator draws new
- * orders of blocks, warps and lanes for every launch. */
-static void assert_runs_agree(struct matmul_rig *rig, const struct matmul_run *runs, size_t count)
-{
-    const struct matmul_results whole = matmul_rig_run(rig, (struct matmul_run){0});
-    const uint32_t tokens = rig->shape.tokens;
-    for (uint32_t token = 0; token < tokens; token += DIV_UP(tokens, 8))
-        assert_accurate(rig, &whole, token);
-    assert_accurate(rig, &whole, tokens - 1);
-    for (size_t i = 0; i < count; i++) {
-        const struct matmul_results part = matmul_rig_run(rig, runs[i]);
-        assert_same(&whole, &part, runs[i].tokens);
-    }
-}
 
 /* Between them, these take every kernel of every layout. */
 static const struct matmul_run every_kernel[] = {
@@ -68,11 +17,14 @@ static const struct matmul_run every_kernel[] = {
 
 START_TEST(every_kernel_gives_the_same_bits)
 {
-    static const uint32_t kernel_counts[LAYOUT_DEVICE_COUNT] = {3, 4, 4, 6, 6, 6};
-    struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
-        .tokens = 67, .columns = 270, .layouts = {_i}, .rows = {75}, .accumulate = true});
+    static const uint32_t kernel_counts[BLOCK_LAYOUT_COUNT] = {3, 4, 4, 6, 6, 6};
+    struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){.tokens = 67,
+                                                                     .columns = 270,
+                                                                     .layouts = {layout_sample(_i)},
+                                                                     .rows = {75},
+                                                                     .accumulate = true});
     assert_runs_agree(rig, every_kernel, COUNT_OF(every_kernel));
-    ck_assert_uint_eq(rig->kernel_count, kernel_counts[_i]);
+    ck_assert_uint_eq(rig->kernel_count, _i < BLOCK_LAYOUT_COUNT ? kernel_counts[_i] : 4);
 }
 END_TEST
 
@@ -81,7 +33,7 @@ START_TEST(every_kernel_gates_alike)
     struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
         .tokens = 67,
         .columns = 40,
-        .layouts = {_i, _i},
+        .layouts = {layout_sample(_i), layout_sample(_i)},
         .rows = {140, 140},
         .activation = _i % 2 ? ACTIVATION_GELU_TANH : ACTIVATION_SILU,
         .biased = true,
@@ -100,7 +52,7 @@ START_TEST(long_rows_give_the_same_bits)
     struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
         .tokens = 17,
         .columns = _i >= LAYOUT_Q8 ? 4400 : 1100,
-        .layouts = {_i},
+        .layouts = {layout_sample(_i)},
         .rows = {40},
         .norm = _i % 2 ? NORM_LAYER : NORM_RMS,
     });
@@ -136,7 +88,9 @@ static const struct {
     {{LAYOUT_BF16, LAYOUT_BF16, LAYOUT_BF16}, false, 2},
     {{LAYOUT_Q4, LAYOUT_F32, LAYOUT_Q4}, false, 3},
     {{LAYOUT_Q8, LAYOUT_F16, LAYOUT_BF16}, false, 5},
+    {{LAYOUT_Q4_K, LAYOUT_Q4_K, LAYOUT_Q6_K}, false, 2},
     {{LAYOUT_Q4, LAYOUT_Q8}, true, 2},
+    {{LAYOUT_Q5_0, LAYOUT_NF4}, true, 2},
     {{LAYOUT_F16, LAYOUT_F32}, true, 4},
 };
 
@@ -164,8 +118,8 @@ END_TEST
 START_TEST(a_shard_gives_the_same_bits_in_its_own_tiles_alone)
 {
     const bool gated = _i & 1;
-    const enum layout layout = _i & 2 ? LAYOUT_Q4 : LAYOUT_F16;
-    const uint32_t tokens = _i & 4 ? 17 : 2;
+    const enum layout layout = (const enum layout[]){LAYOUT_F16, LAYOUT_Q4, LAYOUT_INT4}[_i / 4];
+    const uint32_t tokens = _i & 2 ? 17 : 2;
     struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
         .tokens = tokens,
         .columns = 33,
@@ -191,7 +145,7 @@ START_TEST(inputs_far_outside_the_range_of_f16_stay_accurate)
 {
     static const float sizes[] = {1e30F, 3e5F, 1e-9F, 1e-33F};
     struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
-        .tokens = COUNT_OF(sizes), .columns = 64, .layouts = {_i}, .rows = {32}});
+        .tokens = COUNT_OF(sizes), .columns = 64, .layouts = {layout_sample(_i)}, .rows = {32}});
     for (uint32_t token = 0; token < COUNT_OF(sizes); token++)
         for (uint32_t column = 0; column < 64; column++)
             host_row(rig->inputs, token)[column] *= sizes[token];
@@ -202,9 +156,9 @@ END_TEST
 
 START_TEST(a_value_that_is_not_finite_reaches_its_own_row_alone)
 {
-    const uint32_t tokens = _i / LAYOUT_DEVICE_COUNT ? 17 : 4;
+    const uint32_t tokens = _i % 2 ? 17 : 4;
     struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
-        .tokens = tokens, .columns = 40, .layouts = {_i % LAYOUT_DEVICE_COUNT}, .rows = {20}});
+        .tokens = tokens, .columns = 40, .layouts = {layout_sample(_i / 2)}, .rows = {20}});
     const struct matmul_results clean = matmul_rig_run(rig, (struct matmul_run){0});
     host_row(rig->inputs, 0)[39] = NAN;
     host_row(rig->inputs, tokens - 1)[0] = -INFINITY;
@@ -220,8 +174,11 @@ END_TEST
 
 START_TEST(a_row_of_zeros_gives_zeros)
 {
-    struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
-        .tokens = 1, .columns = 32, .layouts = {_i}, .rows = {32}, .norm = NORM_RMS});
+    struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){.tokens = 1,
+                                                                     .columns = 32,
+                                                                     .layouts = {layout_sample(_i)},
+                                                                     .rows = {32},
+                                                                     .norm = NORM_RMS});
     memset(rig->inputs.values, 0, 32 * sizeof(float));
     const struct matmul_results results = matmul_rig_run(rig, (struct matmul_run){0});
     for (uint32_t column = 0; column < 32; column++)
@@ -254,7 +211,8 @@ START_TEST(real_sizes_fill_an_h100_within_its_limits)
         const struct matmul_op op = {
             .in = {(struct buffer *)&in, size[1]},
             .rows = batches[i / COUNT_OF(sizes)],
-            .outputs = {{.weights = {(struct buffer *)&other, _i, size[0], size[1], 0},
+            .outputs = {{.weights = {(struct buffer *)&other, layout_sample(_i), size[0], size[1],
+                                     0},
                          .columns = {0, size[0]},
                          .out = {(struct buffer *)&other, size[0]}}},
             .output_count = 1,
@@ -275,30 +233,31 @@ START_TEST(one_token_alone_and_in_a_large_batch_agree)
         {.tokens = {100, 164}},
         {.tokens = {120, 160}, .sm_count = H100_SMS},
     };
+    /* The largest shape's ring has four stages at 4 bits, and three at 8. */
+    const enum layout layout = _i < BLOCK_LAYOUT_COUNT ? _i : _i % 2 ? LAYOUT_Q4_K : LAYOUT_INT8;
     struct matmul_rig *rig = matmul_rig_create((struct matmul_shape){
-        .tokens = 500, .columns = 2200, .layouts = {_i}, .rows = {300}, .norm = NORM_RMS});
+        .tokens = 500, .columns = 2200, .layouts = {layout}, .rows = {300}, .norm = NORM_RMS});
     assert_runs_agree(rig, runs, COUNT_OF(runs));
 }
 END_TEST
 
 SUITE(matmul)
 {
+    const int layouts = matmul_rig_sample_count();
     tcase_add_checked_fixture(tests, matmul_rig_start, matmul_rig_stop);
-    tcase_add_loop_test(tests, every_kernel_gives_the_same_bits, 0, LAYOUT_DEVICE_COUNT);
-    tcase_add_loop_test(tests, every_kernel_gates_alike, 0, LAYOUT_DEVICE_COUNT);
-    tcase_add_loop_test(tests, long_rows_give_the_same_bits, 0, LAYOUT_DEVICE_COUNT);
+    tcase_add_loop_test(tests, every_kernel_gives_the_same_bits, 0, layouts);
+    tcase_add_loop_test(tests, every_kernel_gates_alike, 0, layouts);
+    tcase_add_loop_test(tests, long_rows_give_the_same_bits, 0, layouts);
     tcase_add_test(tests, a_row_too_long_for_shared_memory_is_prepared_apart);
     tcase_add_test(tests, many_tokens_give_the_same_bits);
     tcase_add_loop_test(tests, outputs_may_differ_in_layout_and_size, 0, COUNT_OF(mixes));
-    tcase_add_loop_test(tests, a_shard_gives_the_same_bits_in_its_own_tiles_alone, 0, 8);
-    tcase_add_loop_test(tests, inputs_far_outside_the_range_of_f16_stay_accurate, 0,
-                        LAYOUT_DEVICE_COUNT);
+    tcase_add_loop_test(tests, a_shard_gives_the_same_bits_in_its_own_tiles_alone, 0, 12);
+    tcase_add_loop_test(tests, inputs_far_outside_the_range_of_f16_stay_accurate, 0, layouts);
     tcase_add_loop_test(tests, a_value_that_is_not_finite_reaches_its_own_row_alone, 0,
-                        2 * LAYOUT_DEVICE_COUNT);
-    tcase_add_loop_test(tests, a_row_of_zeros_gives_zeros, 0, LAYOUT_DEVICE_COUNT);
-    tcase_add_loop_test(tests, real_sizes_fill_an_h100_within_its_limits, 0, LAYOUT_DEVICE_COUNT);
-    const char *full = getenv("SHOAL_TEST_FULL");
-    if (full != NULL && strcmp(full, "1") == 0)
+                        2 * layouts);
+    tcase_add_loop_test(tests, a_row_of_zeros_gives_zeros, 0, layouts);
+    tcase_add_loop_test(tests, real_sizes_fill_an_h100_within_its_limits, 0, layouts);
+    if (is_full_run())
         tcase_add_loop_test(tests, one_token_alone_and_in_a_large_batch_agree, 0,
-                            LAYOUT_DEVICE_COUNT);
+                            BLOCK_LAYOUT_COUNT + 2);
 }

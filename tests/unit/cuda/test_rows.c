@@ -21,8 +21,8 @@ static struct packed_matrix random_table(enum layout layout, uint32_t rows, uint
 
 START_TEST(embed_gives_every_weight_exactly_and_clears_the_padding)
 {
-    const bool accumulate = _i / LAYOUT_DEVICE_COUNT;
-    const struct packed_matrix table = random_table(_i % LAYOUT_DEVICE_COUNT, ROWS, COLUMNS);
+    const bool accumulate = _i % 2;
+    const struct packed_matrix table = random_table(layout_sample(_i / 2), ROWS, COLUMNS);
     const struct host_rows wanted = matmul_rig_random_rows(ROWS + 1, STRIDE);
     host_row(wanted, 0)[COLUMNS] = NAN;
     const size_t count = (size_t)(ROWS + 1) * STRIDE;
@@ -98,7 +98,7 @@ SUITE(rows)
 {
     tcase_add_checked_fixture(tests, matmul_rig_start, matmul_rig_stop);
     tcase_add_loop_test(tests, embed_gives_every_weight_exactly_and_clears_the_padding, 0,
-                        2 * LAYOUT_DEVICE_COUNT);
+                        2 * matmul_rig_sample_count());
     tcase_add_test(tests, embed_reaches_past_four_gibibytes);
     tcase_add_loop_test(tests, gather_moves_the_chosen_rows_and_no_others, 0, 4);
 }
