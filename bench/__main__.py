@@ -12,6 +12,7 @@ from bench.kv import command as kv
 from bench.moe import command as moe
 from bench.parallel import command as parallel
 from bench.programs import BenchError
+from bench.quant import command as quant
 from bench.report import markdown
 from bench.results import Results
 from bench.session import SERVE_CASE, Plan, Session
@@ -54,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         ("kv", "measure the KV store and migration", kv.add_options, kv.act),
         ("parallel", "measure groups of workers", parallel.add_options, parallel.act),
         ("moe", "measure a mixture of experts", moe.add_options, moe.act),
+        ("quant", "measure quantised checkpoints and KV", quant.add_options, quant.act),
     ):
         action = actions.add_parser(name, help=purpose)
         _add_common_options(action)
@@ -102,7 +104,11 @@ def main() -> int:
         print(f"bench: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        hint = "; --resume goes on from the last whole case" if options.action == "run" else ""
+        hint = (
+            "; --resume goes on from the last whole case"
+            if options.action in ("run", "quant")
+            else ""
+        )
         print(f"bench: interrupted{hint}", file=sys.stderr)
         return 130
     return 0

@@ -1,11 +1,13 @@
 """Writes a shape as a Hugging Face folder with random weights, which shoal can serve."""
 
+import functools
 import itertools
 import json
 import math
 import shutil
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,17 @@ from bench.shapes import HEAD_DIM, Shape, Tensor
 MERGING_LETTERS = "Ġetaoin"
 
 Values = Callable[[Tensor], NDArray[np.uint16]]  # As BF16.
+VALUE_BYTES = {"F16": 2, "BF16": 2, "I32": 4}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A tensor of a safetensors file, whose values are made only as it is written."""
+
+    name: str
+    dtype: str
+    dimensions: tuple[int, ...]
+    make: Callable[[], NDArray[Any]]
 
 
 def random_bf16(tensor: Tensor) -> NDArray[np.uint16]:
@@ -33,31 +46,37 @@ def random_bf16(tensor: Tensor) -> NDArray[np.uint16]:
     return np.ascontiguousarray(values.view(np.uint16)[..., 1::2])
 
 
+@functools.cache
 def _f16_by_bf16() -> NDArray[np.float16]:
     floats = (np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32)
     with np.errstate(all="ignore"):
         return floats.astype(np.float16)
 
 
-def _write_safetensors(shape: Shape, weight_type: str, values: Values, path: Path) -> None:
+def _write_safetensors(tensors: list[Stored], path: Path) -> None:
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     offset = 0
-    for tensor in shape.tensors():
-        end = offset + 2 * math.prod(tensor.dimensions)
-        header[tensor.checkpoint_name] = {
-            "dtype": weight_type.upper(),
+    for tensor in tensors:
+        end = offset + VALUE_BYTES[tensor.dtype] * math.prod(tensor.dimensions)
+        header[tensor.name] = {
+            "dtype": tensor.dtype,
             "shape": tensor.dimensions,
             "data_offsets": [offset, end],
         }
         offset = end
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    to_f16 = _f16_by_bf16()
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        for tensor in shape.tensors():
-            bits = values(tensor)
-            (to_f16[bits] if weight_type == "f16" else bits).tofile(file)
+        for tensor in tensors:
+            tensor.make().tofile(file)
+
+
+def stored_halves(tensor: Tensor, stored_type: str, values: Values) -> Stored:
+    def make() -> NDArray[Any]:
+        return _f16_by_bf16()[values(tensor)] if stored_type == "f16" else values(tensor)
+
+    return Stored(tensor.checkpoint_name, stored_type.upper(), tensor.dimensions, make)
 
 
 def _byte_tokens() -> list[str]:
@@ -130,9 +149,7 @@ def llama_config(shape: Shape) -> dict[str, Any]:
     }
 
 
-def write_checkpoint(
-    folder: Path, shape: Shape, config: dict[str, Any], stored_type: str, values: Values
-) -> None:
+def write_folder(folder: Path, shape: Shape, config: dict[str, Any], tensors: list[Stored]) -> None:
     """Whole or not at all."""
     note(f"writing {folder}")
     partial = folder.with_name(folder.name + ".partial")
@@ -140,8 +157,15 @@ def write_checkpoint(
     partial.mkdir(parents=True)
     for name, content in (("config.json", config), ("tokenizer.json", tokenizer(shape))):
         (partial / name).write_text(json.dumps(content, indent=2, ensure_ascii=False), "utf-8")
-    _write_safetensors(shape, stored_type, values, partial / "model.safetensors")
+    _write_safetensors(tensors, partial / "model.safetensors")
     partial.rename(folder)
+
+
+def write_checkpoint(
+    folder: Path, shape: Shape, config: dict[str, Any], stored_type: str, values: Values
+) -> None:
+    tensors = [stored_halves(tensor, stored_type, values) for tensor in shape.tensors()]
+    write_folder(folder, shape, config, tensors)
 
 
 def checkpoint_folder(models: Path, shape: Shape, weight_type: str) -> Path:

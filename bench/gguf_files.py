@@ -3,14 +3,16 @@
 Only writing one needs the gguf package."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.checkpoints import random_bf16
 from bench.programs import BenchError, note, run
-from bench.shapes import HEAD_DIM, Shape
+from bench.shapes import HEAD_DIM, Shape, Tensor
 
 if TYPE_CHECKING:
     import gguf
@@ -33,25 +35,33 @@ def describe(writer: "gguf.GGUFWriter", shape: Shape, head_dim: int) -> None:
     writer.add_tokenizer_model("none")
 
 
-def _write_bf16(shape: Shape, path: Path) -> None:
+def begin_llama(shape: Shape, path: Path, type_of: Callable[[Tensor], str]) -> "gguf.GGUFWriter":
+    """Writes the header. Matrices have the named types, and vectors F32."""
     import gguf
 
     writer = gguf.GGUFWriter(path, "llama")
     describe(writer, shape, HEAD_DIM)
-    types = gguf.GGMLQuantizationType
     for tensor in shape.tensors():
-        is_matrix = len(tensor.dimensions) == 2
-        dtype = np.dtype(np.uint16 if is_matrix else np.float32)
-        size = dtype.itemsize * math.prod(tensor.dimensions)
-        kind = types.BF16 if is_matrix else types.F32
-        writer.add_tensor_info(tensor.gguf_name, tensor.dimensions, dtype, size, kind)
+        name = type_of(tensor) if len(tensor.dimensions) == 2 else "f32"
+        kind = gguf.GGMLQuantizationType[name.upper()]
+        block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+        size = math.prod(tensor.dimensions) // block_values * block_bytes
+        writer.add_tensor_info(
+            tensor.gguf_name, tensor.dimensions, np.dtype(np.float32), size, kind
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()  # type: ignore[no-untyped-call, unused-ignore]
+    return writer
+
+
+def finish_llama(
+    writer: "gguf.GGUFWriter", shape: Shape, matrix: Callable[[Tensor], NDArray[Any]]
+) -> None:
     for tensor in shape.tensors():
         is_matrix = len(tensor.dimensions) == 2
         writer.write_tensor_data(
-            random_bf16(tensor) if is_matrix else np.ones(tensor.dimensions, np.float32)
+            matrix(tensor) if is_matrix else np.ones(tensor.dimensions, np.float32)
         )
     writer.close()
 
@@ -80,7 +90,7 @@ def gguf_file(models: Path, shape: Shape, weight_type: str, quantize: Path) -> P
     models.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     if source is None:
-        _write_bf16(shape, partial)
+        finish_llama(begin_llama(shape, partial, lambda _: "bf16"), shape, random_bf16)
     else:
         run([quantize, "--pure", source, partial, weight_type.upper()])
     _verify(partial, shape, weight_type)

@@ -1,10 +1,11 @@
 """Runs the programs under measurement, and reports progress and failures."""
 
+import os
 import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 Command = Sequence[str | Path]
@@ -40,3 +41,10 @@ def run(command: Command) -> subprocess.CompletedProcess[str]:
     if result.returncode != 0:
         raise failure(command, f"exited with status {result.returncode}", result.stderr)
     return result
+
+
+def drop_from_page_cache(paths: Iterable[Path]) -> None:
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

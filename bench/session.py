@@ -40,7 +40,7 @@ class Plan:
     search_again: bool
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
     name, family, model = (
         re.search(rf"^{field}\s*: (.*)", cpuinfo, re.MULTILINE)
@@ -58,7 +58,7 @@ class Session:
         self._configurations = list(itertools.product(plan.shapes, plan.types))
         self._timed_cases = [CASES[name] for name in plan.cases if name != SERVE_CASE]
         self._peer = Peer(plan.peer_builds, self._models, plan.threads)
-        self._setup = {"cpu": _cpu_name(), "threads": plan.threads, "builds": self._peer.versions()}
+        self._setup = {"cpu": cpu_name(), "threads": plan.threads, "builds": self._peer.versions()}
         plan.work.mkdir(parents=True, exist_ok=True)
         self._settings = SettingsCache(plan.work, self._peer, self._setup)
         self._shoal = plan.work / "shoal"

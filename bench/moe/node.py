@@ -63,8 +63,8 @@ def with_bandwidth(row: Row, share: float) -> Row:
     )
 
 
-def _bandwidth(rig: Rig) -> float:
-    limits = Limits(**json.loads(run([rig.build / "bench-limits", str(rig.threads)]).stdout))
+def read_bandwidth(build: Path, threads: int) -> float:
+    limits = Limits(**json.loads(run([build / "bench-limits", str(threads)]).stdout))
     return statistics.median(limits.read_bytes_per_s)
 
 
@@ -88,5 +88,5 @@ def measure_peer(rig: Rig) -> Iterator[Row]:
             row = ratio_row(f"{case.title}: of llama.cpp ({settings})", rates, peer_rates, target)
             if case.decodes:
                 bytes_per_s = statistics.median(rates) * work.bytes_per_token
-                row = with_bandwidth(row, bytes_per_s / _bandwidth(rig))
+                row = with_bandwidth(row, bytes_per_s / read_bandwidth(rig.build, rig.threads))
             yield row

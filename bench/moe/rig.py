@@ -11,6 +11,7 @@ from bench.moe.shapes import QwenShape
 from bench.pairs import PacedShoal, paced_shoal
 from bench.parallel import rig as parallel
 from bench.parallel.rig import QUANT
+from bench.programs import drop_from_page_cache
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,7 @@ class Rig(parallel.Rig):
         with self.forward_pass(model):
             pass
         packs = Path(os.environ["SHOAL_CACHE_DIR"]).rglob("*")
-        for path in filter(Path.is_file, [*model.iterdir(), *packs]):
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        drop_from_page_cache([*model.iterdir(), *packs])
 
     @contextmanager
     def forward_pass(self, model: Path) -> Iterator[PacedShoal]:

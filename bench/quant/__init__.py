@@ -1,0 +1,1 @@
+"""Benchmarks of quantised checkpoints and of the quantised KV cache."""
