@@ -289,13 +289,17 @@ static void apply_memory_limit(const struct cgroup *group, struct host_memory *m
     uint64_t throttle = UINT64_MAX;
     uint64_t used = 0;
     uint64_t inactive = 0;
+    uint64_t active = 0;
     read_number(folder, group->v2 ? "memory.max" : "memory.limit_in_bytes", "", &limit);
     read_number(folder, "memory.high", "", &throttle);
     read_number(folder, group->v2 ? "memory.current" : "memory.usage_in_bytes", "", &used);
     read_number(folder, "memory.stat", group->v2 ? "inactive_file " : "total_inactive_file ",
                 &inactive);
+    read_number(folder, "memory.stat", group->v2 ? "active_file " : "total_active_file ", &active);
     limit = MIN_OF(limit, throttle);
-    uint64_t held = used - MIN_OF(inactive, used);
+    /* As MemAvailable does. The weights that an earlier process mapped stay active after it. */
+    const uint64_t cached = inactive + active;
+    uint64_t held = used - MIN_OF(cached, used);
     uint64_t available = limit - MIN_OF(held, limit);
     struct stat identity;
     if (limit <= memory->total_bytes && stat(folder, &identity) == 0)
@@ -305,8 +309,8 @@ static void apply_memory_limit(const struct cgroup *group, struct host_memory *m
         return;
     memory->available_bytes = available;
     (void)snprintf(memory->reason, sizeof memory->reason,
-                   "the cgroup's limit is %s, with %s used, %s of it inactive file cache",
-                   size_format(limit).text, size_format(used).text, size_format(inactive).text);
+                   "the cgroup's limit is %s, with %s used, %s of it file cache",
+                   size_format(limit).text, size_format(used).text, size_format(cached).text);
 }
 
 enum status host_read_memory(const char *root, struct host_memory *out, struct error *err)

@@ -40,7 +40,7 @@ bool host_read_pci_node(const char *root, const char *address, uint32_t *node);
 
 struct host_memory {
     uint64_t total_bytes;           /* The host's memory, or the lowest cgroup limit. */
-    uint64_t available_bytes;       /* Counts inactive file cache as free; never swap. */
+    uint64_t available_bytes;       /* Counts file cache as free; never swap. */
     char reason[HOST_REASON_BYTES]; /* The figures behind available_bytes, for messages. */
     /* The same for this host's processes that are under one limit: the number of the cgroup that
      * sets total_bytes, or HOST_WHOLE_POOL. */

@@ -104,7 +104,16 @@ START_TEST(inactive_file_cache_counts_as_free)
     assert_ok(host_check_memory(&memory, "the model", 3 * GIB, &err), err);
     assert_fails(host_check_memory(&memory, "the KV cache", 9 * GIB, &err), STATUS_EXHAUSTED, err,
                  "the KV cache needs 9.0 GiB of memory, but 7.0 GiB is available (the cgroup's "
-                 "limit is 8.0 GiB, with 7.0 GiB used, 6.0 GiB of it inactive file cache)");
+                 "limit is 8.0 GiB, with 7.0 GiB used, 6.0 GiB of it file cache)");
+}
+END_TEST
+
+START_TEST(the_weights_that_an_earlier_process_read_count_as_free)
+{
+    put_file(V2 "pod/app/memory.max", "8589934592\n");
+    put_file(V2 "pod/app/memory.current", "8589934592\n");
+    put_file(V2 "pod/app/memory.stat", "inactive_file 1073741824\nactive_file 6442450944\n");
+    ck_assert_uint_eq(read_memory().available_bytes, 7 * GIB);
 }
 END_TEST
 
@@ -165,6 +174,7 @@ SUITE(host)
     tcase_add_test(tests, hyperthreads_of_one_core_count_once);
     tcase_add_test(tests, real_affinity_is_respected);
     tcase_add_test(tests, inactive_file_cache_counts_as_free);
+    tcase_add_test(tests, the_weights_that_an_earlier_process_read_count_as_free);
     tcase_add_test(tests, a_crowded_parent_limits_memory);
     tcase_add_test(tests, the_pool_is_the_cgroup_with_the_lowest_limit);
     tcase_add_test(tests, v1_limits_are_found_inside_a_container);
