@@ -14,6 +14,7 @@
 enum {
     MAX_THREADS = 16, /* Each holds a band of floats, and more would only wait for the disk. */
     WINDOW_SLACK_BYTES = 4 * PACK_PIECE_BYTES,
+    MAX_UNSAVED_BYTES = 16 * PACK_PIECE_BYTES,
     COMPARED_VALUES = 8192,
 };
 
@@ -52,6 +53,22 @@ static void pack_band_task(void *context, uint32_t task, uint32_t thread)
         pack_band(writer->entry, writer->first_band + task, packer->band, out, &packer->err);
 }
 
+/* The disk works while we pack, but may not fall far behind: pages that wait for it cannot be
+ * reclaimed, and could fill a cgroup. A failure that this wait sees, the closing fsync would not.
+ */
+static enum status keep_pace_with_disk(const struct writer *writer, size_t new_bytes,
+                                       struct error *err)
+{
+    const off_t start = (off_t)writer->written_bytes;
+    sync_file_range(writer->fd, start, (off_t)new_bytes, SYNC_FILE_RANGE_WRITE);
+    const off_t due_bytes = start + (off_t)new_bytes - MAX_UNSAVED_BYTES;
+    if (due_bytes > 0 &&
+        sync_file_range(writer->fd, 0, due_bytes, SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
+        errno != ENOSYS && errno != EINVAL && errno != EPERM && errno != EOPNOTSUPP)
+        return error_errno(err, errno, "cannot write %s", writer->name);
+    return STATUS_OK;
+}
+
 /* Writes the window's first bytes, and moves the rest to its start. */
 static enum status drain(struct writer *writer, size_t bytes, struct error *err)
 {
@@ -62,8 +79,7 @@ static enum status drain(struct writer *writer, size_t bytes, struct error *err)
     for (size_t at = 0; at < bytes; at += PACK_PIECE_BYTES)
         *checksum++ = XXH3_64bits(writer->window + at, MIN_OF(bytes - at, PACK_PIECE_BYTES));
     TRY(file_write_fd(writer->fd, writer->name, writer->window, bytes, err));
-    /* Only a hint: the disk works while we pack, so the closing fsync has little left. */
-    sync_file_range(writer->fd, (off_t)writer->written_bytes, (off_t)bytes, SYNC_FILE_RANGE_WRITE);
+    TRY(keep_pace_with_disk(writer, bytes, err));
     writer->written_bytes += bytes;
     writer->filled_bytes -= bytes;
     memmove(writer->window, writer->window + bytes, writer->filled_bytes);
