@@ -11,6 +11,15 @@
 #include "base/macros.h"
 #include "base/unicode_file.h"
 
+/* About what Jansson allocates. A text of "{}," would otherwise take 80 times its size. */
+enum {
+    OBJECT_BYTES = 240,
+    ARRAY_BYTES = 128,
+    MEMBER_BYTES = 48,
+    VALUE_BYTES = 40,
+    TEXT_COPIES = 3, /* Of a string, while it is being read. */
+};
+
 static bool is_word_byte(char c)
 {
     return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' ||
@@ -64,21 +73,47 @@ static bool rewrite_python_numbers(const char *text, size_t size, struct bytes *
     return true;
 }
 
+static size_t token_tree_bytes(char first, size_t length)
+{
+    if (first == '{' || first == '[')
+        return first == '{' ? OBJECT_BYTES : ARRAY_BYTES;
+    if (first == '"' || is_word_byte(first))
+        return VALUE_BYTES + TEXT_COPIES * length;
+    return first == ':' ? MEMBER_BYTES : 0;
+}
+
+static enum status survey(const char *name, const char *text, size_t size, bool *has_python_numbers,
+                          struct error *err)
+{
+    uint64_t tree_bytes = 0;
+    for (size_t at = 0, length = 0; at < size && text[at] != '\0'; at += length) {
+        length = token_length(text + at, size - at);
+        tree_bytes += token_tree_bytes(text[at], length);
+        if (tree_bytes > JSON_MAX_TREE_BYTES)
+            return error_set(err, STATUS_EXHAUSTED,
+                             "%s holds too much JSON: reading it would take over %d MiB of memory",
+                             name, JSON_MAX_TREE_BYTES >> 20);
+        *has_python_numbers |= is_word_byte(text[at]) && (is_non_finite(text + at, length) ||
+                                                          is_huge_integer(text + at, length));
+    }
+    return STATUS_OK;
+}
+
 static enum status parse_utf8(const char *name, const char *text, size_t size, json_t **out,
                               struct error *err)
 {
-    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
-    json_error_t fault;
-    json_t *value = json_loadb(text, size, flags, &fault);
-    if (value == NULL && size > 0) {
-        struct bytes rewritten = {0};
-        bool whole = rewrite_python_numbers(text, size, &rewritten);
-        if (whole)
-            value = json_loadb(rewritten.data, rewritten.size, flags, &fault);
+    bool has_python_numbers = false;
+    TRY(survey(name, text, size, &has_python_numbers, err));
+    struct bytes rewritten = {0};
+    if (has_python_numbers && !rewrite_python_numbers(text, size, &rewritten)) {
         bytes_free(&rewritten);
-        if (!whole)
-            return error_no_memory(err);
+        return error_no_memory(err);
     }
+    json_error_t fault;
+    json_t *value = json_loadb(has_python_numbers ? rewritten.data : text,
+                               has_python_numbers ? rewritten.size : size,
+                               JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    bytes_free(&rewritten);
     if (value == NULL)
         return error_set(err, STATUS_INVALID, "%s, line %d: not valid JSON: %s", name, fault.line,
                          fault.text);
@@ -93,6 +128,8 @@ static enum status parse_utf8(const char *name, const char *text, size_t size, j
 enum status json_parse(const char *name, const char *text, size_t size, json_t **out,
                        struct error *err)
 {
+    if (size > 0 && (uint8_t)text[0] < 0x80) /* No byte order mark, so no need of a copy. */
+        return parse_utf8(name, text, size, out, err);
     struct bytes copy = {0};
     if (!bytes_append(&copy, text, size))
         return error_no_memory(err);

@@ -8,10 +8,14 @@
 
 #include "base/error.h"
 
+enum {
+    JSON_MAX_TREE_BYTES = 256 << 20 /* Enough for a safetensors header of 190,000 tensors. */
+};
+
 /* Parses a document whose top is an object; release *out with json_decref(). It may be UTF-8, with
  * or without a BOM, or UTF-16. Python's NaN, Infinity and -Infinity become strings of those names,
  * and an integer beyond 64 bits a real. Strings may hold NUL. Bad JSON is STATUS_INVALID, with
- * name and line in the message. */
+ * name and line in the message. One whose values would exceed the limit is STATUS_EXHAUSTED. */
 enum status json_parse(const char *name, const char *text, size_t size, json_t **out,
                        struct error *err);
 
