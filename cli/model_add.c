@@ -24,7 +24,8 @@ struct addition {
 /* The replicas of the version and the layout that were asked for. */
 struct tally {
     uint32_t ready, coming;
-    uint32_t hosts;                     /* The ready ones of its pool. */
+    uint32_t hosts; /* The ready ones of its pool. */
+    bool paged;
     char load[ERROR_MESSAGE_BYTES / 2]; /* What one of those that load is doing; may be empty. */
 };
 
@@ -45,6 +46,7 @@ static void count_workers(const Shoal__V1__StatusResponse *status, ProtobufCBina
             }
             if (whole != wants_whole)
                 continue;
+            tally->paged |= replica->paged != 0;
             tally->ready += whole && replica->state == SHOAL__V1__REPLICA_STATUS__STATE__READY;
             if (replica->state != SHOAL__V1__REPLICA_STATUS__STATE__LOADING)
                 continue;
@@ -99,11 +101,12 @@ static enum wait_verdict judge(void *context, const Shoal__V1__StatusResponse *s
                                  (addition->updated && tally.ready == 0);
     if (field_compare(model->serving_version, addition->version) == 0 && !changing_layout) {
         const bool grouped = model->tp > 1 || model->pp > 1;
-        snprintf(account, ERROR_MESSAGE_BYTES, "%u of %s%s%s%s%s%s%.*s", model->ready_replicas,
+        snprintf(account, ERROR_MESSAGE_BYTES, "%u of %s%s%s%s%s%s%s%.*s", model->ready_replicas,
                  count_format(model->wanted_replicas, "replica").text, grouped ? " of " : "",
                  grouped ? layout_format(model->tp, model->pp).text : "",
                  tally.hosts > 0 ? ", with " : "",
                  tally.hosts > 0 ? count_format(tally.hosts, "expert host").text : "",
+                 tally.paged ? ", paged from disk for want of memory, which is slow" : "",
                  model->problem.len > 0 ? ": " : "", FIELD_ARGS(model->problem));
         return WAIT_DONE;
     }

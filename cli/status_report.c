@@ -372,6 +372,13 @@ static void note_worker(struct notes *notes, const Shoal__V1__WorkerStatus *work
                  !replica->hosts_experts && replica->detail.len > 0)
             note(notes, "%.*s on %.*s: %.*s", FIELD_ARGS(replica->model), FIELD_ARGS(worker->id),
                  FIELD_ARGS(replica->detail));
+        if (replica->paged)
+            note(notes,
+                 "%.*s on %.*s is paged: its %s of weights do not fit in memory beside its KV, "
+                 "so each step reads them from disk; for speed use --quant, --tp auto or more "
+                 "memory",
+                 FIELD_ARGS(replica->model), FIELD_ARGS(worker->id),
+                 size_format(replica->weight_bytes).text);
     }
 }
 

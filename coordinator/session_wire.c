@@ -92,6 +92,7 @@ static bool read_replica(const Shoal__Internal__Replica *wire, struct replica_st
         .kv_blocks = wire->kv_blocks,
         .weight_bytes = wire->weight_bytes,
         .kv_block_bytes = wire->kv_block_bytes,
+        .paged = wire->paged,
         .hosts_experts = wire->hosts_experts,
         .epoch = wire->epoch,
         .rank = wire->rank,

@@ -29,6 +29,7 @@ struct replica_status {
     uint32_t kv_blocks;
     uint64_t weight_bytes;
     uint64_t kv_block_bytes;
+    bool paged; /* Its steps read its weights from disk. */
 
     bool hosts_experts;           /* Of a shard: it is a part of the version's pool. */
     char group[VERSION_ID_BYTES]; /* Empty unless it is a rank of a group. */

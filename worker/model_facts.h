@@ -1,6 +1,7 @@
 /* model_facts.h: what coordinators need to know of a loaded replica. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/sha256.h"
@@ -16,4 +17,5 @@ struct model_facts {
     uint64_t weight_bytes; /* This and the next are what this worker holds of it. */
     uint64_t kv_memory_bytes;
     uint64_t model_weight_bytes;
+    bool paged; /* The weights do not fit beside the KV, so steps read them from disk. */
 };

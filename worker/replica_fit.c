@@ -119,10 +119,19 @@ static void log_plan(const struct kv_demand *demand, const struct kv_plan *plan)
         log_warn("the context shrinks from the model's %u tokens to %u, to fit KV memory; raise "
                  "--kv-memory for more",
                  demand->model_context, plan->max_context);
+}
+
+static void warn_of_paging(const struct model_facts *facts, const struct host_memory *budget)
+{
     struct host_memory host;
     struct error err;
-    if (!demand->on_gpu && host_read_memory(HOST_ROOT, &host, &err) == STATUS_OK &&
-        kv_bytes + demand->weight_bytes > host.available_bytes)
+    if (facts->paged)
+        log_warn("%s of weights do not fit beside %s of KV (%s), so each step will read them from "
+                 "disk, which is slow; use --quant, --tp or more memory",
+                 size_format(facts->weight_bytes).text, size_format(facts->kv_memory_bytes).text,
+                 budget->reason);
+    else if (host_read_memory(HOST_ROOT, &host, &err) == STATUS_OK &&
+             facts->kv_memory_bytes + facts->weight_bytes > host.available_bytes)
         log_warn("the weights may not stay in memory beside a full KV cache, which would be slow "
                  "(%s)",
                  host.reason);
@@ -161,6 +170,10 @@ enum status replica_fit(const struct model *model, const struct placed_replica *
     facts->max_batch = options->max_batch;
     facts->kv_blocks = plan.block_count;
     facts->kv_memory_bytes = plan.block_count * demand.block_bytes;
+    facts->paged =
+        !demand.on_gpu && demand.weight_bytes + facts->kv_memory_bytes > budget.available_bytes;
+    if (!demand.on_gpu)
+        warn_of_paging(facts, &budget);
     return STATUS_OK;
 }
 

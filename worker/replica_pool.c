@@ -112,11 +112,3 @@ void replica_end_reach(struct replica *replica)
     expert_reach_destroy(replica->reach);
     replica->reach = NULL;
 }
-
-uint32_t replica_pool_patience_ms(const struct replica *replica)
-{
-    const struct worker_options *options = replica->all->options;
-    return replica->placement.part == PLACED_ATTENTION && replica_is_seat(replica)
-               ? worker_peer_timeout_ms(options) + options->expert_wait_ms
-               : 0;
-}

@@ -41,7 +41,7 @@ enum status replica_join_group(struct replica *replica, struct error *err)
         .on_gpu = backend->device.kind != DEVICE_CPU,
         .tcp_only = all->options->group_transport == GROUP_TRANSPORT_TCP,
         .kv_blocks = replica->engine.kv_block_count,
-        .timeout_ms = worker_peer_timeout_ms(all->options) + replica_pool_patience_ms(replica),
+        .timeout_ms = worker_peer_timeout_ms(all->options) + replica_patience_ms(replica),
         .plan = plan_steps,
         .changed = on_group_changed,
         .owner = replica,

@@ -176,9 +176,9 @@ struct replica_report replica_report(const struct replica *replica);
  * this turn of the loop. */
 const char *replica_activity(const struct replica *replica);
 
-/* How much longer than usual its step may last, since another rank's wait for an expert holds it.
- */
-uint32_t replica_pool_patience_ms(const struct replica *replica);
+/* How much longer than usual its step may last, since it reads its weights from disk, or another
+ * rank's wait for an expert holds it. */
+uint32_t replica_patience_ms(const struct replica *replica);
 
 /* Its fields in a line of the log. */
 struct replica_label {

@@ -2,8 +2,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "base/utf8.h"
 #include "worker/replica_steps.h"
+
+enum {
+    PAGED_READ_BYTES_PER_MS = 50 * 1000, /* A step on a slower disk may pass for a hang. */
+    PAGED_MAX_PATIENCE_MS = 24 * 3600 * 1000,
+};
 
 bool replicas_parted(const struct replicas *replicas)
 {
@@ -99,6 +105,19 @@ const char *replica_activity(const struct replica *replica)
     if (replica->group == NULL || replica->progress.activity[0] != '\0')
         return replica->progress.activity;
     return group_view(replica->group)->activity;
+}
+
+/* The ranks of a group wait for each other's reads, and under `serve` share a disk. */
+uint32_t replica_patience_ms(const struct replica *replica)
+{
+    const struct worker_options *options = replica->all->options;
+    uint64_t patience_ms = 0;
+    if (replica->placement.part == PLACED_ATTENTION && replica_is_seat(replica))
+        patience_ms = worker_peer_timeout_ms(options) + options->expert_wait_ms;
+    if (replica->facts.paged)
+        patience_ms += MIN_OF(replica->facts.model_weight_bytes / PAGED_READ_BYTES_PER_MS,
+                              (uint64_t)PAGED_MAX_PATIENCE_MS);
+    return (uint32_t)patience_ms;
 }
 
 struct replica_label replica_label(const struct replica *replica)

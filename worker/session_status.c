@@ -13,6 +13,7 @@ static void add_facts(Shoal__Internal__Replica *out, const struct model_facts *f
     out->max_batch = facts->max_batch;
     out->kv_blocks = facts->kv_blocks;
     out->weight_bytes = facts->weight_bytes;
+    out->paged = facts->paged;
 }
 
 static void add_ranks(struct replica_draft *draft, const struct replica *replica)

@@ -131,7 +131,7 @@ static uint64_t own_thread_activity(const struct replica *replica)
     return step == 0 && replica->phase == REPLICA_PHASE_CLOSING ? UINT64_MAX : step;
 }
 
-/* The longest step so far, less any time for which it may have waited for an expert. */
+/* The longest step so far, less any time for which it may have waited for an expert or the disk. */
 static uint64_t time_steps(struct worker *worker, uint64_t elapsed_ms)
 {
     uint64_t engines_activity = runner_activity(worker->replicas.runner);
@@ -139,8 +139,7 @@ static uint64_t time_steps(struct worker *worker, uint64_t elapsed_ms)
     for (uint32_t slot = 0; slot < WORKER_MAX_REPLICAS; slot++) {
         struct replica *replica = &worker->replicas.items[slot];
         const bool waits = replica->reach != NULL && expert_reach_waits(replica->reach);
-        const uint64_t patience_ms =
-            replica_is_open(replica) ? replica_pool_patience_ms(replica) : 0;
+        const uint64_t patience_ms = replica_is_open(replica) ? replica_patience_ms(replica) : 0;
         const uint64_t step_ms = watch_step(&worker->follower_watches[slot],
                                             waits ? 0 : own_thread_activity(replica), elapsed_ms);
         longest_ms = MAX_OF(longest_ms, step_ms - MIN_OF(patience_ms, step_ms));

@@ -83,6 +83,7 @@ static void add_live_replica(struct description *description, const struct repli
     replica.fingerprint = arena_text(description->arena, status->fingerprint);
     replica.max_context = status->max_context;
     replica.hosts_experts = status->hosts_experts;
+    replica.paged = status->paged;
     replica.max_batch = status->max_batch;
     replica.weight_bytes = status->weight_bytes;
     replica.running = live->load.running_requests;

@@ -79,6 +79,9 @@ static void begin_row(struct census *census, size_t index)
     if (whole == NULL)
         return;
     row->whole = member_judge(census->fleet, index, selector, census->version, whole);
+    if (census->paging == PAGING_NEEDLESS && row->whole.holding == HOLDING_READY &&
+        seat_would_page(seat, census->version))
+        row->whole.holding = HOLDING_MISPLACED;
     take_replica(census, &row->whole, 1, row->whole.holding);
 }
 
@@ -88,8 +91,10 @@ static void end_row(struct census *census, size_t index)
     if (row->members == NULL)
         row->holding = row->open ? HOLDING_OPEN : HOLDING_BARRED;
     if (row->open && !census_wants_groups(census)) {
+        const struct seat *seat = &census->fleet->seats[index];
         struct demand demand = demand_whole(census->model->name, census->version);
-        row->offer = fleet_offer(census->fleet, &census->fleet->seats[index], &demand);
+        demand.paged = census->paging == PAGING_ALLOWED && seat_would_page(seat, census->version);
+        row->offer = fleet_offer(census->fleet, seat, &demand);
     }
     tally(census, index, 1);
 }
@@ -202,6 +207,7 @@ enum status census_open(struct census *census, const struct fleet *fleet,
         .model = model,
         .version = version,
         .admits = pool_is_placed(fleet->view, version),
+        .paging = paging_judge(fleet, model, version),
         .rows = calloc(fleet->count + 1, sizeof *census->rows),
         .ranks = malloc((fleet->count * WORKER_MAX_REPLICAS + 1) * sizeof *census->ranks),
         .live_on_host = calloc(fleet->count + 1, sizeof *census->live_on_host),

@@ -3,6 +3,7 @@
 
 #include "coordinator/control/member.h"
 #include "coordinator/control/offer.h"
+#include "coordinator/control/paging.h"
 
 struct census_row {
     enum holding holding;
@@ -25,7 +26,8 @@ struct census {
     const struct model_record *model;
     const struct model_version *version;
     struct group_layout layout; /* That replicas should have; {0} if there is none yet. */
-    bool admits;             /* New replicas: it has no pool, or one that can hold its experts. */
+    bool admits; /* New replicas: it has no pool, or one that can hold its experts. */
+    enum paging paging;
     struct census_row *rows; /* One for each seat. */
     struct member *ranks;    /* Every seat in a group, sorted. */
     size_t rank_count;

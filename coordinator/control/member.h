@@ -11,7 +11,7 @@ enum holding {
     HOLDING_READY,
     HOLDING_AWAITED,   /* A worker of it is, or cannot tell. */
     HOLDING_FAILED,    /* It did not load, or loaded other weights than the pinned ones. */
-    HOLDING_MISPLACED, /* Ready, but a worker of it no longer matches the selector. */
+    HOLDING_MISPLACED, /* Ready, but it no longer matches the selector, or is paged needlessly. */
     HOLDING_UNWANTED,  /* Likewise, and not ready. */
     HOLDING_WITHDRAWN,
     HOLDING_LOST,

@@ -126,6 +126,12 @@ uint32_t version_least_blocks(const struct model_version *version)
     return version->max_context != 0 ? blocks : MIN_OF(blocks, FLEET_MIN_CONTEXT / KV_BLOCK_TOKENS);
 }
 
+uint64_t seat_least_kv_bytes(const struct seat *seat, const struct model_version *version)
+{
+    const uint64_t chosen = seat->worker->record->kv_memory_bytes;
+    return chosen != 0 ? chosen : product(version_least_blocks(version), version->kv_block_bytes);
+}
+
 /* A replica takes half of the free memory, weights included, so that its next version or another
  * model of its size fits beside it on equal terms. Heavier weights would leave little KV that way,
  * so KV gets at least a quarter of what they leave; and half, once no twin could fit. */
@@ -169,14 +175,17 @@ static uint64_t pooled_kv_bytes(const struct seat *seat, uint64_t share_bytes, u
 }
 
 static uint64_t kv_share_bytes(const struct fleet *fleet, const struct seat *seat,
-                               const struct usage *usage, uint64_t weight_bytes)
+                               const struct usage *usage, const struct demand *demand)
 {
+    const uint64_t weight_bytes = demand->weight_bytes;
     uint64_t memory_bytes = seat->worker->record->memory_bytes;
     uint64_t free_bytes = less(memory_bytes, usage->bytes[HORIZON_ALONE]);
     if (seat_has_gpu(seat))
         return gpu_kv_bytes(free_bytes, weight_bytes);
     if (fleet->standalone && has_no_replica(usage, HORIZON_ALONE))
         return lone_kv_bytes(memory_bytes, sum(weight_bytes, usage->bytes[HORIZON_ALONE]));
+    if (demand->paged)
+        return pooled_kv_bytes(seat, lone_kv_bytes(memory_bytes, weight_bytes), memory_bytes / 4);
     return pooled_kv_bytes(seat, shared_kv_bytes(free_bytes, weight_bytes),
                            less(free_bytes, weight_bytes));
 }
@@ -189,7 +198,7 @@ struct offer fleet_offer(const struct fleet *fleet, const struct seat *seat,
     uint64_t least = product(version_least_blocks(demand->version), demand->block_bytes);
     uint64_t usable = product(product(version_context_blocks(demand->version), demand->block_bytes),
                               record->max_batch);
-    uint64_t share = kv_share_bytes(fleet, seat, &usage, demand->weight_bytes);
+    uint64_t share = kv_share_bytes(fleet, seat, &usage, demand);
     uint64_t ideal = MAX_OF(MIN_OF(share, usable), least);
 
     /* KV is sized once, at load: what is about to leave may cost a replica only half of it. */
@@ -203,6 +212,7 @@ struct offer fleet_offer(const struct fleet *fleet, const struct seat *seat,
         offer.free_bytes[horizon] = less(record->memory_bytes, usage.bytes[horizon]);
         offer.fits[horizon] =
             (fleet->standalone && has_no_replica(&usage, horizon)) ||
+            (demand->paged && usage.replicas[horizon] == 0) ||
             (!offer.full[horizon] && (offer.can_lead[horizon] || !demand->leads) &&
              needed_bytes <= offer.free_bytes[horizon]);
     }

@@ -11,6 +11,9 @@ enum {
 uint32_t version_context_blocks(const struct model_version *version);
 uint32_t version_least_blocks(const struct model_version *version);
 
+/* Of a whole replica. The seat has a record. */
+uint64_t seat_least_kv_bytes(const struct seat *seat, const struct model_version *version);
+
 /* What a placed replica may take of the worker's memory. */
 uint64_t seat_replica_bytes(const struct seat *seat, const struct placed_replica *replica);
 
@@ -30,13 +33,18 @@ struct demand {
     bool leads;           /* Or is whole. A worker has one such of a version. */
     const char *replaces; /* The group whose seat it takes over; "" for a whole replica; or NULL. */
     bool hosts_experts;   /* It takes over the worker's part of the version's pool. */
+    bool paged;           /* It fits, whatever its weights, where it has the worker to itself. */
 };
 
 /* A whole replica that is retiring is simply kept. */
 static inline struct demand demand_whole(const char *model, const struct model_version *version)
 {
-    return (struct demand){model, version, version->weight_bytes, version->kv_block_bytes, true,
-                           "",    false};
+    return (struct demand){.model = model,
+                           .version = version,
+                           .weight_bytes = version->weight_bytes,
+                           .block_bytes = version->kv_block_bytes,
+                           .leads = true,
+                           .replaces = ""};
 }
 
 struct offer {

@@ -9,6 +9,7 @@
 #include "coordinator/control/auto_layout.h"
 #include "coordinator/control/draft.h"
 #include "coordinator/control/model_edit.h"
+#include "coordinator/control/paging.h"
 #include "coordinator/control/pool_census.h"
 #include "coordinator/control/pools.h"
 #include "coordinator/control/replica_set.h"
@@ -207,6 +208,20 @@ static bool is_overfull(const struct fleet *fleet, const struct seat *seat)
     return false;
 }
 
+static bool may_stay_paged(const struct fleet *fleet, const struct seat *seat,
+                           const struct model_record *model)
+{
+    const struct placed_replica *replica = seat->placement->replicas;
+    const int index = model_version_index(model, replica->version.id);
+    if (seat->placement->count > 1 || replica->seat.group[0] != '\0' || index < 0 ||
+        !seat_would_page(seat, &model->versions[index]) ||
+        seat_replica_bytes(seat, replica) - replica->version.weight_bytes >
+            seat->worker->record->memory_bytes / 2)
+        return false;
+    const enum paging paging = paging_judge(fleet, model, &model->versions[index]);
+    return paging == PAGING_ALLOWED || paging == PAGING_PENDING;
+}
+
 /* A worker may come back with less memory, and weights may outgrow their estimate. */
 static void shed_if_overfull(struct step *step, struct seat *seat, uint32_t index)
 {
@@ -215,7 +230,8 @@ static void shed_if_overfull(struct step *step, struct seat *seat, uint32_t inde
         view_reported_seat(seat->worker, replica->version.id, replica->seat.group);
     const struct view_model *model = view_find_model(step->fleet.view, replica->model);
     if (replica->part != PLACED_EXPERTS && (report == NULL || report->state != REPLICA_READY) &&
-        model != NULL && !model->unreadable && is_overfull(&step->fleet, seat))
+        model != NULL && !model->unreadable && is_overfull(&step->fleet, seat) &&
+        !may_stay_paged(&step->fleet, seat, &model->record))
         plan_retire(step->plan, seat, replica, "the worker lacks the memory");
 }
 

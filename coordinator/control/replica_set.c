@@ -221,10 +221,13 @@ static const char *why_needless(const struct census *census, size_t seat, uint32
     case HOLDING_UNWANTED:
         return "it does not match the selector, or is not that kind of worker";
     case HOLDING_MISPLACED:
-        return (wanted > 0 && census_serving(census) > wanted) ||
-                       (ready > 0 && census->counts[HOLDING_LOADING] == 0)
-                   ? "it no longer matches the selector"
-                   : NULL;
+        if ((wanted == 0 || census_serving(census) <= wanted) &&
+            (ready == 0 || census->counts[HOLDING_LOADING] > 0))
+            return NULL;
+        return row->member_count == 1 &&
+                       seat_would_page(&census->fleet->seats[seat], census->version)
+                   ? "another worker has the memory for its weights"
+                   : "it no longer matches the selector";
     case HOLDING_FAILED:
     case HOLDING_LOADING:
         if (row->holding == HOLDING_FAILED && census->counts[HOLDING_LOADING] > 0)

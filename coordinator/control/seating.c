@@ -95,6 +95,16 @@ static void note_placed(struct plan *plan, const struct census *census, const st
     const char *lead = seats[draft->ranks[0].seat].worker->id;
     const char *separator = reason != NULL ? ": " : "";
     reason = reason != NULL ? reason : "";
+    if (seat->group[0] == '\0' && seat_would_page(&seats[draft->ranks[0].seat], census->version)) {
+        plan_note(plan, LOG_LEVEL_WARN, "replica_placed", lead,
+                  "%s is to load %.200s (version %s), though its %s cannot hold %s of weights "
+                  "beside %s of KV: it will read them from disk as it runs%s%s",
+                  lead, census->model->name, census->version->id,
+                  size_format(seats[draft->ranks[0].seat].worker->record->memory_bytes).text,
+                  size_format(draft->ranks[0].weight_bytes).text,
+                  size_format(draft->ranks[0].kv_bytes).text, separator, reason);
+        return;
+    }
     if (seat->group[0] == '\0') {
         plan_note(plan, LOG_LEVEL_INFO, "replica_placed", lead,
                   "%s is to load %s (version %s), with room for %s of weights and %s of KV%s%s",

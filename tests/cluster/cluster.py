@@ -157,12 +157,13 @@ class Cluster:
     def member(self, member_id):
         return next(member for member in self.members if member.id == member_id)
 
-    def _add(self, group, program, member_id, flags, host, env, wait):
+    def _add(self, group, program, member_id, flags, host, env, wait, prefix=()):
         command = [*program, "--etcd", self.etcd.endpoints]
         if host != LOCALHOST:
             command += ["--host", host.name, "--cluster-key-file", self.key_file]
         flags = [*self.flags, *flags]
         group.append(Member(self.shoal, member_id, command, flags, host, free_ports(2), env))
+        group[-1].command[:0] = prefix
         return group[-1].start(wait)
 
     def add_coordinator(self, *flags, id=None, host=LOCALHOST, env=None, wait=True):
@@ -171,11 +172,14 @@ class Cluster:
         program = [self.shoal, "coordinator"]
         return self._add(self.coordinators, program, member_id, flags, host, env, wait)
 
-    def add_worker(self, *flags, id=None, host=LOCALHOST, env=None, wait=True, program=None):
-        """Ids are worker-0 and on. `program` takes the place of `shoal worker`."""
+    def add_worker(
+        self, *flags, id=None, host=LOCALHOST, env=None, wait=True, program=None, prefix=()
+    ):
+        """Ids are worker-0 and on. `program` takes the place of `shoal worker`, and `prefix`
+        starts the command line."""
         member_id = id or f"worker-{len(self.workers)}"
         program = [program] if program else [self.shoal, "worker"]
-        return self._add(self.workers, program, member_id, flags, host, env, wait)
+        return self._add(self.workers, program, member_id, flags, host, env, wait, prefix)
 
     def start(self, workers=1, coordinators=1, model=TINY, worker_flags=(), coordinator_flags=()):
         """Adds members and, unless it is None, the model, named "tiny", on every worker."""

@@ -204,12 +204,19 @@ START_TEST(a_gpu_gives_kv_most_of_what_the_weights_leave_and_is_selected_by_its_
 }
 END_TEST
 
-START_TEST(a_model_that_fits_nowhere_gives_the_figures)
+static void add_gpu(const char *host, uint64_t memory_bytes)
+{
+    struct toy_worker *worker = toy_add_worker(toy, host, memory_bytes);
+    strcpy(worker->record.device, "cuda:0");
+    toy_register(toy, worker);
+}
+
+START_TEST(a_model_that_fits_no_gpu_gives_the_figures)
 {
     serve("m", 2, NULL);
     assert_status(toy, "m", "loading", "no worker is registered");
-    add_workers("a", GIB / 2);
-    add_workers("b", GIB);
+    add_gpu("a", GIB / 2);
+    add_gpu("b", GIB);
     toy_settle(toy);
     assert_status(toy, "m", "failed", "(1.0 GiB for weights and 32.0 MiB for KV)");
     assert_status(toy, "m", "failed", "w0001, has 1.0 GiB free of 1.0 GiB");
@@ -411,7 +418,7 @@ SUITE(placement)
     tcase_add_test(tests, a_lone_model_under_serve_gets_half_of_what_its_weights_leave);
     tcase_add_loop_test(
         tests, a_gpu_gives_kv_most_of_what_the_weights_leave_and_is_selected_by_its_kind, 0, 2);
-    tcase_add_test(tests, a_model_that_fits_nowhere_gives_the_figures);
+    tcase_add_test(tests, a_model_that_fits_no_gpu_gives_the_figures);
     tcase_add_test(tests, a_worker_holds_a_limited_number_of_replicas);
     tcase_add_test(tests, a_spare_replaces_a_dead_worker_after_the_wait);
     tcase_add_test(tests, a_worker_that_returns_before_its_spare_is_ready_keeps_its_replica);

@@ -242,6 +242,25 @@ static uint64_t bytes_held(const struct view_worker *worker, const struct placem
     return bytes;
 }
 
+/* Alone on a CPU, and too large for every worker that it could be given. */
+static bool is_rightly_paged(const struct toy_cluster *toy, const struct plan_worker *write,
+                             const struct selector *selector)
+{
+    const struct placed_replica *placed = write->record.replicas;
+    for (size_t i = 0; i < toy->view.worker_count; i++) {
+        const struct view_worker *other = toy->view.workers[i];
+        if (other->registered && other->record != NULL && !other->record->experts_only &&
+            seat_matches(&(struct seat){.worker = other}, selector) &&
+            other->record->memory_bytes >= placed->version.weight_bytes + 32ULL * TOY_BLOCK_BYTES)
+            return false;
+    }
+    const struct worker_record *record = write->worker->record;
+    return placed->seat.group[0] == '\0' && strcmp(record->device, "cpu") == 0 &&
+           bytes_held(write->worker, &write->record) ==
+               placed->version.weight_bytes + placed->kv_memory_bytes &&
+           placed->kv_memory_bytes <= record->memory_bytes / 2;
+}
+
 static void check_write(const struct toy_cluster *toy, const struct plan_worker *write)
 {
     const struct view_worker *worker = write->worker;
@@ -269,7 +288,8 @@ static void check_write(const struct toy_cluster *toy, const struct plan_worker 
                 !worker->record->experts_only);
         require(seat_matches(&(struct seat){.worker = worker}, selector));
         require(toy->standalone ||
-                bytes_held(worker, &write->record) <= worker->record->memory_bytes);
+                bytes_held(worker, &write->record) <= worker->record->memory_bytes ||
+                is_rightly_paged(toy, write, selector));
     }
 }
 

@@ -9,6 +9,7 @@
 #include "kvstore/block_store.h"
 #include "support/suite.h"
 #include "support/temp_folder.h"
+#include "worker/replicas.h"
 #include "worker/worker_state.h"
 #include "worker_rig.h"
 
@@ -225,6 +226,28 @@ START_TEST(a_chosen_kv_size_beyond_the_budget_fails_with_the_figures)
 }
 END_TEST
 
+START_TEST(weights_beyond_the_budget_are_served_and_marked)
+{
+    rig_stop(&rig);
+    rig_start(&rig, (struct worker_options){.memory_bytes = _i == 0 ? 128 * KIB : 4 * MIB,
+                                            .kv_memory_bytes = 64 * KIB});
+    const struct seen_replica *llama = rig_serve_llama(&rig, &peer);
+    ck_assert_int_eq(llama->told.paged, _i == 0);
+    request_init(&request, llama, 1, 5);
+    ck_assert_int_eq(request_run(&peer, &request)->finish, FINISH(LENGTH));
+}
+END_TEST
+
+START_TEST(a_paged_step_is_given_the_time_to_read_the_weights)
+{
+    struct replicas all = {.options = &(struct worker_options){0}};
+    struct replica replica = {.all = &all, .facts.model_weight_bytes = 100000000000};
+    ck_assert_uint_eq(replica_patience_ms(&replica), 0);
+    replica.facts.paged = true;
+    ck_assert_uint_eq(replica_patience_ms(&replica), 2000 * 1000);
+}
+END_TEST
+
 /* Returns its path. */
 static struct path damage_the_pack(void)
 {
@@ -376,6 +399,8 @@ SUITE(loading)
     tcase_add_loop_test(tests, a_version_that_the_files_do_not_match_fails, 0, 4);
     tcase_add_test(tests, a_fingerprint_that_is_pinned_after_the_load_is_checked_too);
     tcase_add_test(tests, the_context_shrinks_to_what_placement_left);
+    tcase_add_loop_test(tests, weights_beyond_the_budget_are_served_and_marked, 0, 2);
+    tcase_add_test(tests, a_paged_step_is_given_the_time_to_read_the_weights);
     tcase_add_test(tests, a_chosen_kv_size_beyond_the_budget_fails_with_the_figures);
     tcase_add_test(tests, a_damaged_pack_fails_its_streams_over_and_is_rebuilt);
     tcase_add_test(tests, cached_blocks_do_not_outlive_a_damaged_pack);
