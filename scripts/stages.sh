@@ -2,13 +2,14 @@
 # shellcheck shell=bash disable=SC2034
 
 # Longest first, so that the cores finish together.
-STAGES=(pytest pytest-sanitizers tidy unit-sanitizers unit cuda portable python format shell)
+STAGES=(pytest pytest-sanitizers tidy unit-sanitizers unit fuzz cuda portable python format shell)
 declare -A NEEDS=(
     [pytest]='packages venv grpcurl kubernetes build-release'
     [pytest-sanitizers]='packages venv grpcurl build-sanitizers'
     [tidy]='packages build-release build-aarch64'
     [unit-sanitizers]='packages build-sanitizers'
     [unit]='packages build-release'
+    [fuzz]='packages'
     [cuda]='packages venv cuda-tools build-release'
     [portable]='packages build-bare build-aarch64'
     [python]='packages venv'
@@ -51,6 +52,10 @@ prepare_packages() {
     install_packages "${packages[@]}"
     install_if_offered "clang-format-$CLANG_VERSION"
     install_if_offered "clang-tidy-$CLANG_VERSION"
+    if [[ ${SHOAL_TEST_FULL:-} == 1 ]]; then
+        install_if_offered "clang-$CLANG_VERSION"
+        install_if_offered "libclang-rt-$CLANG_VERSION-dev" # libFuzzer.
+    fi
 }
 
 prepare_venv() {
@@ -123,7 +128,7 @@ tidy_files() {
 
 stage_tidy() {
     require_clang_tool clang-tidy
-    local status=0 unbuilt=(':!*neon*')
+    local status=0 unbuilt=(':!*neon*' ':!tests/fuzz/entry.c')
     [[ -x build/nccl-probe ]] || unbuilt+=(':!tests/nccl')
     sources '*.c' "${unbuilt[@]}" | tidy_files build || status=1
     sources '*neon*.c' | tidy_files build-aarch64 || status=1
@@ -150,6 +155,12 @@ run_unit_tests() {
 stage_unit() { run_unit_tests build; }
 # --full's extra seeds run in the release build alone: sanitizers make them too slow.
 stage_unit_sanitizers() { (unset SHOAL_TEST_FULL && run_unit_tests build-sanitizers); }
+
+stage_fuzz() {
+    [[ ${SHOAL_TEST_FULL:-} == 1 ]] || skip "fuzzing runs only with --full"
+    require_clang_tool clang
+    scripts/fuzz 5
+}
 
 # Cluster tests spend most of their time waiting for leases and timeouts, so several share a core.
 run_pytest() {

@@ -1,0 +1,33 @@
+/* entry.c: gives libFuzzer the target that FUZZ_TARGET names, with a folder under $TMPDIR. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "targets.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* It is left behind, since a finding ends the process without warning. */
+static const char *work_folder(void)
+{
+    static struct path folder;
+    if (folder.text[0] != '\0')
+        return folder.text;
+    const char *parent = getenv("TMPDIR");
+    struct error err;
+    if (path_join(&folder, parent != NULL ? parent : "/tmp", "shoal-fuzz-XXXXXX", &err) !=
+            STATUS_OK ||
+        mkdtemp(folder.text) == NULL) {
+        perror("cannot make a folder under $TMPDIR");
+        abort();
+    }
+    log_set_level(LOG_LEVEL_ERROR);
+    return folder.text;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    FUZZ_TARGET(work_folder(), data, size);
+    return 0;
+}

@@ -1,0 +1,20 @@
+/* input.h: cuts a fuzzer's input into parts, and writes them as files. Any failure aborts. */
+#pragma once
+
+#include <assert.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/file.h"
+
+struct input {
+    const char *data;
+    size_t size;
+};
+
+/* Takes off what comes before the next NUL, or all that is left. */
+struct input input_take_part(struct input *input);
+
+/* The file is the content, and then so many zeros. */
+struct path input_write(const char *folder, const char *name, struct input content,
+                        uint64_t zero_bytes);

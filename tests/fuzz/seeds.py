@@ -1,0 +1,100 @@
+"""Writes the fuzzers' first inputs from the tiny files in tests/data, as targets.h describes them.
+
+python3 tests/fuzz/seeds.py FOLDER makes FOLDER/TARGET/* and a dictionary, FOLDER/TARGET.dict."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+SOURCE_DIR = Path(__file__).resolve().parents[2]
+DATA = SOURCE_DIR / "tests" / "data"
+TEXT = " It's 1234 étés,\r\n\n\t<s>日 🐟</s><|endoftext|>  ".encode()
+PADDING_UNIT = 16 << 10
+SOURCES = {
+    "safetensors": "model/load/**/*.c",
+    "gguf": "model/load/**/*.c",
+    "tokenizer": "text/*.c",
+    "gguf_tokenizer": "text/*.c",
+}
+NUMBERS = ["0", "-1", "31", "256", "65536", "2147483648", "4294967295", "1e38", "null", "[]", "{}"]
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def compact_file(path):
+    return compact(json.loads(path.read_bytes())) if path.exists() else b""
+
+
+def sketch(files):
+    """Vectors of integers stay whole, since they hold shapes, groups and settings."""
+    tensors = {}
+    for content in map(Path.read_bytes, files):
+        start = 8 + int.from_bytes(content[:8], "little")
+        for name, entry in json.loads(content[8:start]).items():
+            if name == "__metadata__":
+                continue
+            values = content[start:][slice(*entry["data_offsets"])]
+            whole = (len(entry["shape"]) < 2 and entry["dtype"][0] in "IU") or "quant_map" in name
+            tensors[name] = [
+                entry["dtype"],
+                entry["shape"],
+                (values if whole else values[:4]).hex(),
+            ]
+    return compact(tensors)
+
+
+def safetensors_seeds():
+    for config in sorted(DATA.rglob("config.json")):
+        if files := sorted(config.parent.glob("*.safetensors")):
+            yield config.parent, compact_file(config) + b"\0" + sketch(files)
+    header = compact({"a": {"dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8]}})
+    whole_file = len(header).to_bytes(8, "little") + header + bytes(8)
+    yield DATA / "whole", compact_file(DATA / "models/llama/config.json") + b"\0" + whole_file
+
+
+def tokenizer_seeds():
+    for folder in [*sorted(DATA.glob("tokenizers/*")), DATA / "models" / "llama3"]:
+        files = [compact_file(folder / f"tokenizer{part}.json") for part in ("", "_config")]
+        yield folder, b"\0".join([*files, TEXT])
+
+
+def gguf_header(content):
+    """Up to a little beyond the last tensor's name, which is where the weights begin."""
+    names = list(re.finditer(rb"\0\0\0\0[a-z][a-z0-9_.]+\.(weight|bias)[\1-\4]\0\0\0", content))
+    return content[: names[-1].end() + 512] if names else content
+
+
+def gguf_seeds():
+    for path in sorted(DATA.rglob("*.gguf")):
+        content = path.read_bytes()
+        header = gguf_header(content)
+        if len(header) < len(content) < 255 * PADDING_UNIT:
+            yield path, bytes([len(content) // PADDING_UNIT + 1]) + header
+
+
+def gguf_tokenizer_seeds():
+    for path in sorted(DATA.rglob("*.gguf")):
+        yield path, gguf_header(path.read_bytes())
+
+
+def dictionary(pattern):
+    """The keys and names that the readers know are the words that their sources quote."""
+    text = "".join(path.read_text() for path in SOURCE_DIR.glob(pattern))
+    words = {*re.findall(r'"([\w.<>|-]{2,40})"', text, re.ASCII), *NUMBERS}
+    return "".join(f'"{word}"\n' for word in sorted(words))
+
+
+def main(folder):
+    makers = (safetensors_seeds, gguf_seeds, tokenizer_seeds, gguf_tokenizer_seeds)
+    for (target, sources), make in zip(SOURCES.items(), makers, strict=True):
+        (folder / target).mkdir(parents=True, exist_ok=True)
+        (folder / f"{target}.dict").write_text(dictionary(sources))
+        for source, content in make():
+            (folder / target / "-".join(source.relative_to(DATA).parts)).write_bytes(content)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
