@@ -73,6 +73,7 @@ static enum status parse(struct invocation *call, struct bench_options *options,
         {"paced", .help = "run a case for each line 'CASE REPETITIONS' on standard input",
          .flag = &options->paced},
         WEIGHT_OPTIONS(&options->weights),
+        KV_TYPE_OPTION(&options->weights),
         DEVICE_OPTIONS(&options->device),
     };
     TRY(options_parse(call, specs, COUNT_OF(specs), err));

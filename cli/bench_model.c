@@ -17,6 +17,7 @@ enum status bench_model_generate(const char *shape, const struct weight_options 
 {
     const enum layout layout = options->quantise ? (enum layout)options->layout : LAYOUT_BF16;
     TRY(generated_create(shape, layout, WEIGHT_SEED, &out->generated, err));
+    out->generated->description.kv_type = (enum kv_type)options->kv_type;
     out->weights = out->generated;
     return STATUS_OK;
 }
@@ -33,6 +34,7 @@ enum status bench_model_load(const char *name, const struct weight_options *opti
         .cache_dir = options->cache_dir,
         .cache_limit_bytes = options->cache_limit_bytes,
         .thread_count = thread_count,
+        .kv_type = (enum kv_type)options->kv_type,
     };
     TRY(model_open(folder.text, &model_options, &out->loaded, err));
     out->weights = &out->loaded->weights;

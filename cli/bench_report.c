@@ -21,7 +21,10 @@ static int compare_doubles(const void *left, const void *right)
 
 void bench_print_heading(const struct backend *backend, const struct model_weights *weights)
 {
-    printf("%s weights on %s\n\n", weight_type(weights), backend->description);
+    printf("%s weights on %s", weight_type(weights), backend->description);
+    if (weights->description.kv_type != KV_F16)
+        printf(", with %s KV", kv_type_names[weights->description.kv_type]);
+    printf("\n\n");
     printf("%-8s %7s %6s %6s %10s %10s %10s %7s %7s\n", "case", "streams", "depth", "tokens",
            "tokens/s", "lowest", "highest", "GB/s", "GOP/s");
 }
@@ -49,6 +52,7 @@ void bench_print_json(const struct backend *backend, const struct model_weights 
            "\"depth\": %u, \"tokens\": %u, ",
            bench_case->name, backend->description, weight_type(weights), bench_case->streams,
            bench_case->depth, bench_case->tokens);
+    printf("\"kv_type\": \"%s\", ", kv_type_names[weights->description.kv_type]);
     printf("\"bytes_per_token\": %.1f, \"matmul_operations_per_token\": %.1f, "
            "\"attention_operations_per_token\": %.1f, \"tokens_per_s\": [",
            result->work.bytes, result->work.matmul_operations, result->work.attention_operations);

@@ -155,6 +155,7 @@ static enum status prepare_models(struct evaluation *run, const struct arguments
     /* What loses precision is for the measured model alone. */
     options.quantise = args->weights.quantise;
     options.layout = (enum layout)args->weights.layout;
+    options.kv_type = (enum kv_type)args->weights.kv_type;
     return load(&run->measured, &options, run->backend, &limits, err);
 }
 
@@ -274,6 +275,7 @@ enum status command_perplexity(struct invocation *call, struct error *err)
          .choice = &args.scoring, .choices = scoring_choices},
         {"json", .help = "print one JSON object", .flag = &args.json},
         WEIGHT_OPTIONS(&args.weights),
+        KV_TYPE_OPTION(&args.weights),
         DEVICE_OPTIONS(&args.device),
     };
     TRY(options_parse(call, options, COUNT_OF(options), err));

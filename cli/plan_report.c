@@ -104,9 +104,10 @@ static void print_model(struct screen *screen, const struct layout_plan *plan)
     screen_say(screen, 9, "Weights: %s in %s%s", size_format(totals.weight_bytes).text,
                plan->weight_type,
                plan->assumes_f32 ? ", since the config names no smaller type; see --quant" : "");
-    screen_say(screen, 9, "KV:      %s in f16 for %s of %u tokens, at %s a token",
-               size_format(totals.kv_bytes).text, count_format(plan->batch, "request").text,
-               plan->context, size_format(totals.token_kv_bytes).text);
+    screen_say(screen, 9, "KV:      %s in %s for %s of %u tokens, at %s a token",
+               size_format(totals.kv_bytes).text, kv_type_names[plan->whole.kv_type],
+               count_format(plan->batch, "request").text, plan->context,
+               size_format(totals.token_kv_bytes).text);
     const bool limited = question->memory_bytes != UINT64_MAX;
     screen_say(screen, 9, "Workers: %u on %s, %u to a host, %s%s", question->worker_count,
                question->gpu ? "GPUs" : "CPUs", question->workers_per_host,
@@ -295,13 +296,13 @@ enum status plan_print_json(FILE *out, const struct layout_plan *plan, struct er
     for (uint32_t i = 0; i < plan->layout_count; i++)
         layouts = with_item(layouts, layout_json(&plan->layouts[i]));
     json_t *model = json_pack(
-        "{sosssssIsIsIsIsIsIsIsIsI}", "model", json_of_text(plan->model), "family", plan->family,
-        "weight_type", plan->weight_type, "layers", (json_int_t)plan->shape.layer_count, "heads",
-        (json_int_t)plan->shape.head_count, "kv_heads", (json_int_t)plan->shape.kv_head_count,
-        "head_size", (json_int_t)plan->shape.head_dim, "context", (json_int_t)plan->context,
-        "batch", (json_int_t)plan->batch, "weight_bytes", (json_int_t)totals.weight_bytes,
-        "kv_bytes", (json_int_t)totals.kv_bytes, "kv_bytes_per_token",
-        (json_int_t)totals.token_kv_bytes);
+        "{sosssssssIsIsIsIsIsIsIsIsI}", "model", json_of_text(plan->model), "family", plan->family,
+        "weight_type", plan->weight_type, "kv_type", kv_type_names[plan->whole.kv_type], "layers",
+        (json_int_t)plan->shape.layer_count, "heads", (json_int_t)plan->shape.head_count,
+        "kv_heads", (json_int_t)plan->shape.kv_head_count, "head_size",
+        (json_int_t)plan->shape.head_dim, "context", (json_int_t)plan->context, "batch",
+        (json_int_t)plan->batch, "weight_bytes", (json_int_t)totals.weight_bytes, "kv_bytes",
+        (json_int_t)totals.kv_bytes, "kv_bytes_per_token", (json_int_t)totals.token_kv_bytes);
     json_t *rest = json_pack(
         "{sIsIsbsososo}", "workers", (json_int_t)question->worker_count, "workers_per_host",
         (json_int_t)question->workers_per_host, "gpu", question->gpu, "memory_bytes",

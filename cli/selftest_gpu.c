@@ -49,14 +49,22 @@ static enum status run_matmul(struct selftest *test, uint32_t part, struct error
 
 static enum status run_attention(struct selftest *test, uint32_t part, struct error *err)
 {
-    (void)part;
-    return check_attention(&test->run, err);
+    if (part != KV_F16)
+        (void)snprintf(test->subject, sizeof test->subject, " over %s", kv_type_names[part]);
+    return check_attention(&test->run, part, err);
 }
 
+/* The matmul, and then each KV type. */
 static enum status run_latent(struct selftest *test, uint32_t part, struct error *err)
 {
-    (void)snprintf(test->subject, sizeof test->subject, part == 0 ? " matmul" : " attention");
-    return part == 0 ? check_head_matmul(&test->run, err) : check_latent_attention(&test->run, err);
+    if (part == 0) {
+        (void)snprintf(test->subject, sizeof test->subject, " matmul");
+        return check_head_matmul(&test->run, err);
+    }
+    const enum kv_type type = part - 1;
+    (void)snprintf(test->subject, sizeof test->subject,
+                   type == KV_F16 ? " attention" : " attention over %s", kv_type_names[type]);
+    return check_latent_attention(&test->run, type, err);
 }
 
 static enum status run_normalise(struct selftest *test, uint32_t part, struct error *err)
@@ -113,8 +121,8 @@ static const struct gpu_check {
     {"gather", "exact", 1, run_gather},
     {"matmul", "near float64; one result across batches and shards", LAYOUT_DEVICE_COUNT,
      run_matmul},
-    {"attention", "near float64; one result across batches", 1, run_attention},
-    {"latent", "near float64; one result across batches and shards", 2, run_latent},
+    {"attention", "near float64; one result across batches", KV_TYPE_COUNT, run_attention},
+    {"latent", "near float64; one result across batches and shards", 1 + KV_TYPE_COUNT, run_latent},
     {"normalise", "near float64", 1, run_normalise},
     {"routes", "the bits of the CPU", 2, run_routes},
     {"experts", "near float64; one result across routes and shards", LAYOUT_DEVICE_COUNT,

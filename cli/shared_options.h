@@ -27,6 +27,7 @@ struct device_options {
 struct weight_options {
     bool quantise; /* Whether --quant was given. */
     int layout;    /* An enum layout. */
+    int kv_type;   /* An enum kv_type. */
     const char *cache_dir;
     uint64_t cache_limit_bytes;
 };
@@ -46,6 +47,10 @@ struct weight_options {
 #define QUANT_OPTION(options) \
     {"quant", .help = "convert the weights to this type at load", .choice = &(options)->layout, \
      .choices = layout_choices, .given = &(options)->quantise}
+
+#define KV_TYPE_OPTION(options) \
+    {"kv-type", .help = "how keys and values are stored", .choice = &(options)->kv_type, \
+     .choices = kv_type_names}
 
 #define CACHE_OPTIONS(options) \
     {"cache-dir", "DIR", "where packed weights are kept (default ~/.cache/shoal)", \

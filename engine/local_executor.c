@@ -4,11 +4,13 @@
 #include <stdlib.h>
 
 #include "kvstore/device_tier_owner.h"
+#include "model/kv_geometry.h"
 
 struct local_executor {
     struct executor base;
     struct backend *backend;
     struct forward *forward;
+    struct kv_format format;
     uint32_t block_count;
 };
 
@@ -26,8 +28,8 @@ static enum status create_tier(struct executor *executor, struct device_tier **o
                                struct error *err)
 {
     const struct local_executor *local = (struct local_executor *)executor;
-    return device_tier_create(local->backend, forward_kv(local->forward), local->block_count, out,
-                              err);
+    return device_tier_create(local->backend, forward_kv(local->forward), local->format,
+                              local->block_count, out, err);
 }
 
 static void destroy(struct executor *executor)
@@ -51,6 +53,7 @@ enum status local_executor_create(struct backend *backend, const struct model_we
                  .feeds_tokens = backend->asynchronous,
                  .computes_later = backend->device.kind != DEVICE_CPU},
         .backend = backend,
+        .format = model_kv_format(&weights->description),
         .block_count = options->kv_block_count,
     };
     const enum status status = forward_create(backend, weights, options, &local->forward, err);

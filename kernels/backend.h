@@ -14,11 +14,11 @@
 #include "base/error.h"
 #include "kernels/device.h"
 #include "kernels/isa.h"
+#include "kernels/kv_format.h"
 #include "kernels/layout.h"
 #include "kernels/sampling.h"
 
 enum {
-    KV_BLOCK_TOKENS = 32,
     MAX_HEAD_DIM = 256,
     MATMUL_MAX_OUTPUTS = 3,
 };
@@ -120,13 +120,14 @@ struct normalise_op {
     struct norm norm;
 };
 
-/* The F16 keys and values of a range of KV heads, for one layer. */
+/* The keys and values of a range of KV heads, for one layer. */
 struct kv_layer {
     struct buffer *buffer;
     size_t offset_bytes; /* Of this layer in block 0. */
     size_t block_stride_bytes;
     struct range heads;
     uint32_t head_dim;
+    enum kv_type type;
 };
 
 /* Normalises and rotates each head of query (in place) and key, then stores key and value in the
@@ -277,12 +278,6 @@ struct backend {
 /* The higher of each limit. */
 struct backend_limits backend_limits_union(const struct backend_limits *a,
                                            const struct backend_limits *b);
-
-/* The bytes that one KV head of one layer takes in a block. */
-size_t kv_head_bytes(uint32_t head_dim);
-
-/* Zeroes from that slot on, in a host's copy of any backend's block. head_dim is 0 for latents. */
-void kv_clear_slots(void *block, size_t block_bytes, uint32_t head_dim, uint32_t first_slot);
 
 /* Fails if this CPU lacks the ISA. Release it with backend_destroy(), after its buffers. */
 enum status backend_create_cpu(enum isa isa, uint32_t thread_count, struct backend **out,

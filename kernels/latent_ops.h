@@ -11,13 +11,6 @@ enum {
     MAX_LATENT_ROPE_DIM = 64,
 };
 
-/* The bytes that one layer takes in a block, for a rank and a rope_dim that add up to `columns`.
- * Every backend keeps them as it does keys: F16 [column][slot], with the latent's columns first. */
-static inline size_t kv_latent_bytes(uint32_t columns)
-{
-    return (size_t)columns * KV_BLOCK_TOKENS * sizeof(uint16_t);
-}
-
 /* Each head multiplies its own weights.columns columns of `in` by its own head_rows rows. */
 struct head_matmul_op {
     struct activations in, out;
@@ -27,13 +20,14 @@ struct head_matmul_op {
     struct range heads;
 };
 
-/* The F16 latents and rotated keys of one layer. */
+/* The latents and rotated keys of one layer. */
 struct latent_layer {
     struct buffer *buffer;
     size_t offset_bytes; /* Of this layer in block 0. */
     size_t block_stride_bytes;
     uint32_t rank;     /* A multiple of 32. */
     uint32_t rope_dim; /* Even, and not 0. */
+    enum kv_type type;
 };
 
 /* Rotates each head of query_rope in place, and key_rope; normalises the latent; and stores the
@@ -66,7 +60,7 @@ static inline struct attention_op latent_as_attention(const struct latent_attent
         op->query_heads.end,
         0,
         op->scale,
-        {kv->buffer, kv->offset_bytes, kv->block_stride_bytes, {0, 1}, kv->rank},
+        {kv->buffer, kv->offset_bytes, kv->block_stride_bytes, {0, 1}, kv->rank, kv->type},
     };
     return whole;
 }

@@ -101,10 +101,10 @@ static enum status copy_on_backend(void *context, const struct block_copy *copy,
 }
 
 enum status device_tier_create(struct backend *backend, const struct kv_layer *kv,
-                               uint32_t block_count, struct device_tier **out, struct error *err)
+                               struct kv_format format, uint32_t block_count,
+                               struct device_tier **out, struct error *err)
 {
-    const struct spread_blocks blocks = {kv->block_stride_bytes, kv->head_dim, copy_on_backend,
-                                         backend};
+    const struct spread_blocks blocks = {kv->block_stride_bytes, format, copy_on_backend, backend};
     return create(backend, &blocks, kv->buffer, block_count, out, err);
 }
 
@@ -173,7 +173,7 @@ static uint32_t read_batch(const struct device_tier *tier, const struct block_id
         if (tier->staged)
             memcpy(bytes[i], tier->reads.bytes + i * block_bytes, block_bytes);
         if (token_counts[i] < KV_BLOCK_TOKENS)
-            kv_clear_slots(bytes[i], block_bytes, tier->blocks.head_dim, token_counts[i]);
+            kv_clear_slots(bytes[i], block_bytes, tier->blocks.format, token_counts[i]);
     }
     return count;
 }

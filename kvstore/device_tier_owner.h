@@ -13,13 +13,14 @@ enum {
 
 /* The backend and kv's buffer are borrowed until device_tier_close(). kv is the first layer. */
 enum status device_tier_create(struct backend *backend, const struct kv_layer *kv,
-                               uint32_t block_count, struct device_tier **out, struct error *err);
+                               struct kv_format format, uint32_t block_count,
+                               struct device_tier **out, struct error *err);
 
 /* Blocks whose parts lie on several devices. `copy` is as a backend's copy_blocks(), with no
  * buffer. */
 struct spread_blocks {
     size_t block_bytes;
-    uint32_t head_dim; /* As kv_clear_slots() takes it. */
+    struct kv_format format;
     enum status (*copy)(void *context, const struct block_copy *copy, struct error *err);
     void *context;
 };

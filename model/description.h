@@ -67,6 +67,7 @@ struct model_description {
     float embedding_scale;                    /* 0 for none. */
     struct moe_description moe;
     struct latent_description latent;
+    enum kv_type kv_type; /* The operator's choice, not the checkpoint's. */
 };
 
 /* Of the MLP that every token takes in that layer; 0 if it has only routed experts. */

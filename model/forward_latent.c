@@ -22,7 +22,10 @@ static struct latent_layer latents_of(const struct forward *forward, uint32_t la
     const struct latent_description *latent = &forward->description->latent;
     return (struct latent_layer){forward->kv.buffer,
                                  (layer - forward->share.layers.begin) * forward->kv_layer_bytes,
-                                 forward->kv.block_stride_bytes, latent->kv_rank, latent->rope_dim};
+                                 forward->kv.block_stride_bytes,
+                                 latent->kv_rank,
+                                 latent->rope_dim,
+                                 forward->kv.type};
 }
 
 static struct matmul_output output_of(const struct pass *pass, const struct device_layer *layer,

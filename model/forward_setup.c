@@ -179,6 +179,7 @@ static enum status allocate_sampling(struct forward *forward, struct error *err)
 static enum status allocate_kv(struct forward *forward, struct error *err)
 {
     struct kv_layer *kv = &forward->kv;
+    kv->type = forward->description->kv_type;
     kv->head_dim = model_kv_head_dim(forward->description);
     kv->heads = model_share_kv_heads(forward->description, &forward->share);
     kv->block_stride_bytes = model_share_block_bytes(forward->description, &forward->share);

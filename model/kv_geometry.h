@@ -10,17 +10,22 @@ static inline uint32_t model_latent_columns(const struct model_description *mode
     return model->latent.kv_rank + model->latent.rope_dim;
 }
 
-/* The bytes that one KV head of one layer takes in a block. */
-static inline size_t model_kv_head_bytes(const struct model_description *model)
-{
-    return model->latent.kv_rank > 0 ? kv_latent_bytes(model_latent_columns(model))
-                                     : kv_head_bytes(model->head_dim);
-}
-
-/* As kv_clear_slots() takes it. */
+/* 0 for latents. */
 static inline uint32_t model_kv_head_dim(const struct model_description *model)
 {
     return model->latent.kv_rank > 0 ? 0 : model->head_dim;
+}
+
+static inline struct kv_format model_kv_format(const struct model_description *model)
+{
+    return (struct kv_format){model->kv_type, model_kv_head_dim(model), model->latent.kv_rank,
+                              model->latent.rope_dim};
+}
+
+/* The bytes that one KV head of one layer takes in a block. */
+static inline size_t model_kv_head_bytes(const struct model_description *model)
+{
+    return kv_format_head_bytes(model_kv_format(model));
 }
 
 /* The elements of a head that RoPE turns. */

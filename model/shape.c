@@ -149,6 +149,7 @@ struct model_shape model_shape_of_layouts(const struct model_description *model,
         .output_tile_bytes = (uint32_t)tile_bytes(layouts, ROLE_OUTPUT, 0, model->hidden_size),
         .embedding_tile_bytes =
             (uint32_t)tile_bytes(layouts, ROLE_EMBEDDING, 0, model->hidden_size),
+        .kv_type = model->kv_type,
         .moe = moe_shape_of(model, &means, mlp),
         .latent = {latent->kv_rank, latent->plain_dim, latent->rope_dim, mean_of(means.latent_down),
                    mean_of(means.latent_head)},
@@ -212,7 +213,7 @@ enum status model_shape_check(const struct model_shape *shape, struct error *err
                  is_within(shape->kv_head_count, shape->head_count) &&
                  shape->head_count % shape->kv_head_count == 0 &&
                  is_within(shape->head_dim, MAX_HEAD_DIM) &&
-                 shape->position_count <= SHAPE_MAX_ROWS;
+                 shape->position_count <= SHAPE_MAX_ROWS && shape->kv_type < KV_TYPE_COUNT;
     for (size_t i = 0; i < COUNT_OF(rows); i++)
         valid = valid && is_within(rows[i], SHAPE_MAX_ROWS);
     for (size_t i = 0; i < COUNT_OF(bytes); i++)
@@ -351,8 +352,9 @@ uint64_t model_shape_block_bytes(const struct model_shape *shape, const struct m
 {
     const struct latent_shape *latent = &shape->latent;
     return length_of(model_shape_kv_heads(shape, share)) * length_of(share->layers) *
-           (latent->kv_rank != 0 ? kv_latent_bytes(latent->kv_rank + latent->rope_dim)
-                                 : kv_head_bytes(shape->head_dim));
+           (latent->kv_rank != 0
+                ? kv_latent_bytes(shape->kv_type, latent->kv_rank, latent->rope_dim)
+                : kv_head_bytes(shape->kv_type, shape->head_dim));
 }
 
 uint64_t model_shape_wire_bytes(const struct model_shape *shape, struct group_layout layout,

@@ -48,6 +48,7 @@ struct model_shape {
     uint32_t embedding_tile_bytes; /* 0 where it is tied to the output head. */
     uint32_t position_tile_bytes;  /* 0 where positions are not learnt. */
     uint32_t position_count;
+    uint32_t kv_type; /* An enum kv_type. */
     struct moe_shape moe;
     struct latent_shape latent;
 };

@@ -66,6 +66,7 @@ static const struct field shape_fields[] = {
     {FIELD(model_shape, embedding_tile_bytes, FIELD_NUMBER)},
     {FIELD(model_shape, position_tile_bytes, FIELD_NUMBER)},
     {FIELD(model_shape, position_count, FIELD_NUMBER)},
+    {FIELD(model_shape, kv_type, FIELD_NUMBER), .sparse = true},
     {FIELD(model_shape, moe, FIELD_OBJECT), .sparse = true, .inner = moe_fields},
     {FIELD(model_shape, latent, FIELD_OBJECT), .sparse = true, .inner = latent_fields},
     {0},

@@ -63,7 +63,7 @@ static enum status set_up(struct gpu_bench *bench, struct trial *trial,
     const uint32_t rows = shape->streams * shape->queries, columns = shape->heads * shape->head_dim;
     const uint32_t stream_blocks = DIV_UP(shape->context, KV_BLOCK_TOKENS);
     const uint32_t block_count = shape->streams * stream_blocks;
-    work->layer_bytes = shape->kv_heads * kv_head_bytes(shape->head_dim);
+    work->layer_bytes = shape->kv_heads * kv_head_bytes(KV_F16, shape->head_dim);
     work->copy_count = copies_to_rotate(bench, block_count * work->layer_bytes);
     const size_t block_bytes = work->copy_count * work->layer_bytes;
     trial_reserve(
@@ -79,7 +79,8 @@ static enum status set_up(struct gpu_bench *bench, struct trial *trial,
                0,
                block_bytes,
                {0, shape->kv_heads},
-               shape->head_dim},
+               shape->head_dim,
+               KV_F16},
     };
     uint32_t *blocks = trial_host(trial, block_count, sizeof *blocks);
     TRY(trial->status);

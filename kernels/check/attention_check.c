@@ -34,6 +34,7 @@ struct attention_case {
     enum norm_kind norm;
     bool unrotated;
     struct range shard; /* Of query heads; {0, 0} for all. */
+    enum kv_type type;
 };
 
 static const struct attention_case cases[] = {
@@ -44,6 +45,11 @@ static const struct attention_case cases[] = {
     {CHECK_SMALL, 2, 2, 12, {{0, 130}}, .norm = NORM_LAYER, .unrotated = true},
     {CHECK_SMALL, 1, 1, 256, {{60, 18}}, .window = 33},
     {CHECK_SMALL, 20, 1, 80, {{255, 2}}, .window = 1},
+    {CHECK_SMALL, 3, 1, 40, {{90, 45}, {260, 1}}, .window = 75, .type = KV_BF16},
+    {CHECK_SMALL, 4, 1, 128, {{30, 34}, {0, 1}}, .norm = NORM_RMS, .type = KV_Q8},
+    {CHECK_SMALL, 6, 2, 12, {{270, 3}}, .crowd = 1, .shard = {2, 5}, .type = KV_Q8},
+    {CHECK_SMALL, 3, 1, 80, {{60, 44}, {0, 2}}, .window = 41, .type = KV_Q4},
+    {CHECK_SMALL, 1, 1, 256, {{258, 2}}, .unrotated = true, .type = KV_Q4},
     {CHECK_LARGE, 32, 8, 128, {{0, 1100}, {8000, 300}, {4095, 1}}, .crowd = 60},
     {CHECK_LARGE, 8, 2, 128, {{33000, 70}, {16383, 2}}, .norm = NORM_RMS},
     {CHECK_LARGE, 32, 8, 128, {{6000, 200}, {4090, 12}}, .window = 4096, .shard = {6, 19}},
@@ -51,6 +57,9 @@ static const struct attention_case cases[] = {
     {CHECK_LARGE, 32, 8, 64, {{5000, 513}}, .crowd = 33},
     {CHECK_LARGE, 8, 4, 256, {{3000, 200}}, .crowd = 8, .window = 1024},
     {CHECK_LARGE, 12, 12, 96, {{700, 324}}, .unrotated = true},
+    {CHECK_LARGE, 8, 4, 256, {{3000, 200}}, .crowd = 8, .window = 1024, .type = KV_BF16},
+    {CHECK_LARGE, 32, 8, 128, {{8000, 300}, {4095, 1}}, .crowd = 33, .type = KV_Q8},
+    {CHECK_LARGE, 32, 8, 64, {{5000, 513}}, .crowd = 8, .shard = {6, 19}, .type = KV_Q4},
 };
 
 struct sequence {
@@ -111,13 +120,15 @@ static struct kv_layer make_cache(struct attention_check *check, struct range he
                                   uint32_t block_count)
 {
     const uint32_t head_dim = check->shape->head_dim;
-    const size_t layer_bytes = (heads.end - heads.begin) * kv_head_bytes(head_dim);
+    const size_t layer_bytes =
+        (heads.end - heads.begin) * kv_head_bytes(check->shape->type, head_dim);
     const struct trial_rows memory =
         trial_rows(&check->trial, block_count, LAYERS * layer_bytes / sizeof(float));
     if (check->trial.status == STATUS_OK)
         trial_upload(&check->trial, &memory);
-    return (struct kv_layer){memory.device.buffer, layer_bytes, LAYERS * layer_bytes, heads,
-                             head_dim};
+    return (struct kv_layer){
+        memory.device.buffer, layer_bytes, LAYERS * layer_bytes, heads, head_dim,
+        check->shape->type};
 }
 
 static enum status set_up(struct attention_check *check)
@@ -188,13 +199,11 @@ static void draw_token(struct attention_check *check, uint32_t row, size_t posit
     draw(random, &check->value, row, kv_columns, 1.0F);
     const size_t stored = position * check->key.device.stride;
     for (uint32_t first = kv_columns.begin; first < kv_columns.end; first += head_dim) {
-        double key[MAX_HEAD_DIM];
-        reference_position_head(&check->key_norm, rotation_of(check, row), head_dim,
-                                trial_row(&check->key, row) + first, key);
-        for (uint32_t i = 0; i < head_dim; i++) {
-            check->keys[stored + first + i] = (float)key[i];
-            check->values[stored + first + i] = trial_row(&check->value, row)[first + i];
-        }
+        reference_store_head(check->shape->type, &check->key_norm, rotation_of(check, row),
+                             head_dim, trial_row(&check->key, row) + first,
+                             check->keys + stored + first);
+        reference_store_head(check->shape->type, &(struct trial_norm){0}, NULL, head_dim,
+                             trial_row(&check->value, row) + first, check->values + stored + first);
     }
 }
 
@@ -385,10 +394,10 @@ static enum status run_case(struct attention_check *check, const char **operatio
     return attend_parts(check);
 }
 
-enum status check_attention(struct check_run *run, struct error *err)
+enum status check_attention(struct check_run *run, enum kv_type type, struct error *err)
 {
     for (const struct attention_case *shape = cases; shape < cases + COUNT_OF(cases); shape++) {
-        if (shape->size != run->size)
+        if (shape->size != run->size || shape->type != type)
             continue;
         struct attention_check check = {.trial = {.run = run, .err = err}, .shape = shape};
         const char *operation = "kv_write";

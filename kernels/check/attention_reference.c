@@ -2,6 +2,11 @@
 #include "kernels/check/attention_reference.h"
 
 #include <math.h>
+#include <string.h>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/kv_rounding.h"
+#include "kernels/latent_ops.h"
 
 void reference_position_head(const struct trial_norm *norm, const float *rotation,
                              uint32_t head_dim, const float *in, double *out)
@@ -15,6 +20,28 @@ void reference_position_head(const struct trial_norm *norm, const float *rotatio
         out[i] = x * rotation[i] - y * rotation[half + i];
         out[half + i] = y * rotation[i] + x * rotation[half + i];
     }
+}
+
+void reference_store_head(enum kv_type type, const struct trial_norm *norm, const float *rotation,
+                          uint32_t head_dim, const float *in, float *out)
+{
+    if (type == KV_F16) {
+        double exact[MAX_LATENT_RANK];
+        reference_position_head(norm, rotation, head_dim, in, exact);
+        for (uint32_t i = 0; i < head_dim; i++)
+            out[i] = (float)exact[i];
+        return;
+    }
+    float head[MAX_LATENT_RANK] = {0};
+    memcpy(head, in, head_dim * sizeof *head);
+    if (norm->device.kind != NORM_NONE)
+        cpu_kernels_scalar.normalize(&(struct norm_args){norm->device.kind, norm->device.epsilon,
+                                                         norm->weight, norm->bias, head_dim},
+                                     head, head);
+    if (rotation != NULL)
+        cpu_kernels_scalar.rotate(head, rotation, head_dim / 2);
+    kv_round_trip(type, head, head_dim);
+    memcpy(out, head, head_dim * sizeof *out);
 }
 
 /* Scores here are small, so float64 needs no running maximum.

@@ -28,14 +28,21 @@ struct latent_case {
     struct {
         uint32_t history, queries;
     } sequences[SEQUENCES];
+    enum kv_type type;
 };
 
 static const struct latent_case cases[] = {
-    {CHECK_SMALL, 4, 32, 8, {{230, 40}, {0, 1}, {530, 2}}},
-    {CHECK_SMALL, 52, 160, 22, {{30, 4}, {260, 1}, {0, 2}}},
-    {CHECK_SMALL, 3, 512, 64, {{60, 7}, {0, 3}, {257, 1}}},
-    {CHECK_LARGE, 128, 512, 64, {{1000, 70}, {9000, 1}, {0, 33}}},
-    {CHECK_LARGE, 16, 512, 64, {{4000, 300}, {33000, 2}, {255, 1}}},
+    {CHECK_SMALL, 4, 32, 8, {{230, 40}, {0, 1}, {530, 2}}, KV_F16},
+    {CHECK_SMALL, 52, 160, 22, {{30, 4}, {260, 1}, {0, 2}}, KV_F16},
+    {CHECK_SMALL, 3, 512, 64, {{60, 7}, {0, 3}, {257, 1}}, KV_F16},
+    {CHECK_SMALL, 3, 64, 22, {{30, 4}, {40, 1}, {0, 2}}, KV_BF16},
+    {CHECK_SMALL, 3, 512, 64, {{31, 3}, {0, 2}, {5, 1}}, KV_Q8},
+    {CHECK_SMALL, 9, 160, 8, {{20, 16}, {257, 1}, {0, 2}}, KV_Q4},
+    {CHECK_LARGE, 128, 512, 64, {{1000, 70}, {9000, 1}, {0, 33}}, KV_F16},
+    {CHECK_LARGE, 16, 512, 64, {{4000, 300}, {33000, 2}, {255, 1}}, KV_F16},
+    {CHECK_LARGE, 16, 512, 64, {{1000, 70}, {3000, 2}, {0, 33}}, KV_BF16},
+    {CHECK_LARGE, 128, 512, 64, {{1000, 70}, {3000, 1}, {0, 33}}, KV_Q8},
+    {CHECK_LARGE, 16, 512, 64, {{4000, 100}, {9000, 2}, {255, 1}}, KV_Q4},
 };
 
 struct latent_check {
@@ -109,13 +116,13 @@ static enum status set_up(struct latent_check *check)
     check->stored = trial_host(trial, block_count, sizeof(float) * KV_BLOCK_TOKENS * columns);
     check->attended =
         trial_host(trial, check->query_rows, check->out.device.stride * sizeof(float));
-    const size_t layer_bytes = kv_latent_bytes(columns);
+    const size_t layer_bytes = kv_latent_bytes(shape->type, shape->rank, shape->rope_dim);
     const struct trial_rows cache =
         trial_rows(trial, block_count, LAYERS * layer_bytes / sizeof(float));
     if (trial->status == STATUS_OK)
         trial_upload(trial, &cache);
-    check->kv = (struct latent_layer){cache.device.buffer, layer_bytes, LAYERS * layer_bytes,
-                                      shape->rank, shape->rope_dim};
+    check->kv = (struct latent_layer){cache.device.buffer, layer_bytes,     LAYERS * layer_bytes,
+                                      shape->rank,         shape->rope_dim, shape->type};
     return trial->status;
 }
 
@@ -123,16 +130,6 @@ static void draw(uint64_t random, float size, uint32_t count, float *out)
 {
     for (uint32_t i = 0; i < count; i++)
         out[i] = size * random_signed(&random);
-}
-
-static void rotate(const struct latent_check *check, uint32_t row, const float *in, float *out)
-{
-    const uint32_t rope_dim = check->shape->rope_dim;
-    double turned[MAX_LATENT_ROPE_DIM];
-    reference_position_head(&(struct trial_norm){0}, check->rotations + (size_t)row * rope_dim,
-                            rope_dim, in, turned);
-    for (uint32_t i = 0; i < rope_dim; i++)
-        out[i] = (float)turned[i];
 }
 
 /* A token's values follow from its number, so that it is the same in every batch. It also enters
@@ -155,11 +152,9 @@ static void draw_token(struct latent_check *check, uint32_t row, uint32_t token,
              trial_row(&check->query_rope, row) + h * rope_dim);
     }
     float *stored = check->stored + (size_t)token * (rank + rope_dim);
-    double normalised[MAX_LATENT_RANK];
-    reference_position_head(&check->norm, NULL, rank, latent, normalised);
-    for (uint32_t i = 0; i < rank; i++)
-        stored[i] = (float)normalised[i];
-    rotate(check, row, key, stored + rank);
+    reference_store_head(shape->type, &check->norm, NULL, rank, latent, stored);
+    reference_store_head(shape->type == KV_BF16 ? KV_BF16 : KV_F16, &(struct trial_norm){0},
+                         check->rotations + (size_t)row * rope_dim, rope_dim, key, stored + rank);
 }
 
 /* The spans are of consecutive sequences, from `first` on. */
@@ -238,8 +233,10 @@ static enum status compare_head(struct latent_check *check, uint32_t sequence, u
     const uint32_t position = shape->sequences[sequence].history + index;
     float query[MAX_COLUMNS];
     memcpy(query, trial_row(&check->query, row) + (size_t)head * rank, rank * sizeof(float));
-    rotate(check, row, trial_row(&check->query_rope, row) + (size_t)head * shape->rope_dim,
-           query + rank);
+    reference_store_head(KV_F16, &(struct trial_norm){0},
+                         check->rotations + (size_t)row * shape->rope_dim, shape->rope_dim,
+                         trial_row(&check->query_rope, row) + (size_t)head * shape->rope_dim,
+                         query + rank);
     const float *stored = check->stored + (size_t)check->first_tokens[sequence] * columns;
     double expected[MAX_COLUMNS];
     const double tolerance =
@@ -309,10 +306,10 @@ static enum status run_case(struct latent_check *check)
     return attend_part(check, 5, 0, (struct range){heads / 3, heads - 1});
 }
 
-enum status check_latent_attention(struct check_run *run, struct error *err)
+enum status check_latent_attention(struct check_run *run, enum kv_type type, struct error *err)
 {
     for (const struct latent_case *shape = cases; shape < cases + COUNT_OF(cases); shape++) {
-        if (shape->size != run->size)
+        if (shape->size != run->size || shape->type != type)
             continue;
         struct latent_check check = {.trial = {.run = run, .err = err}, .shape = shape};
         const enum status status = run_case(&check);

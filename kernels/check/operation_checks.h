@@ -24,9 +24,11 @@ struct check_run {
 enum status check_embed(struct check_run *run, enum layout layout, struct error *err);
 enum status check_gather(struct check_run *run, struct error *err);
 enum status check_matmul(struct check_run *run, enum layout layout, struct error *err);
-enum status check_attention(struct check_run *run, struct error *err); /* And kv_write(). */
+/* And kv_write(). */
+enum status check_attention(struct check_run *run, enum kv_type type, struct error *err);
 enum status check_head_matmul(struct check_run *run, struct error *err);
-enum status check_latent_attention(struct check_run *run, struct error *err); /* And its write. */
+/* And latent_write(). */
+enum status check_latent_attention(struct check_run *run, enum kv_type type, struct error *err);
 enum status check_normalise(struct check_run *run, struct error *err);
 enum status check_route(struct check_run *run, struct error *err);
 /* And group_routes(). */

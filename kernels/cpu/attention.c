@@ -9,6 +9,7 @@
 
 #include "base/macros.h"
 #include "kernels/cpu/attention_tile.h"
+#include "kernels/kv_rounding.h"
 
 enum {
     TASKS_PER_THREAD = 8,
@@ -112,6 +113,8 @@ static void load_queries(const struct attention_job *job, const struct query_gro
     const size_t size = job->op->kv.head_dim, rest = problem->key_size - size;
     for (size_t q = 0; q < query_count(group); q++, out += problem->key_size) {
         memcpy(out, head_in_batch(job->op->query, size, group, q), size * sizeof(float));
+        if (kv_is_quantised(job->op->kv.type))
+            kv_mix(out, size);
         if (rest > 0)
             memcpy(out + size, head_in_batch(problem->query_rope, rest, group, q),
                    rest * sizeof(float));
@@ -150,6 +153,8 @@ static void write_totals(const struct attention_job *job, const struct query_gro
         for (float *block = total; block < total + job->value_stride; block += PANEL_COLUMNS)
             for (size_t i = 0; i < PANEL_COLUMNS; i++)
                 block[i] *= inverse;
+        if (kv_is_quantised(job->op->kv.type))
+            kv_mix(total, size);
         memcpy(head_in_batch(job->op->out, size, group, q), total, size * sizeof(float));
     }
 }

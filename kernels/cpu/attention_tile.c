@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "kernels/cpu/kv_kernels.h"
 
 enum {
     TILE_BLOCKS = TILE_KEYS / KV_BLOCK_TOKENS,
@@ -21,7 +22,9 @@ struct tile {
     const struct query_group *group;
     struct range keys;                          /* That any token sees. */
     struct range token_keys[MAX_GROUP_QUERIES]; /* That each token sees; both ends ascend. */
-    const uint16_t *stored[2 * TILE_BLOCKS];    /* This tile's blocks and the next's. */
+    const char *stored[2 * TILE_BLOCKS];        /* This tile's blocks and the next's. */
+    enum kv_type type;
+    size_t key_bytes, value_bytes, group_bytes; /* Of one block's head. */
     uint32_t value_stride;
     float *scores;
 };
@@ -46,39 +49,52 @@ static void locate(struct tile *tile, uint32_t index)
     /* Past the end the last block stands in, so that there is always something to fetch. */
     for (uint32_t b = 0; b < COUNT_OF(tile->stored); b++) {
         uint32_t block = MIN_OF(index * TILE_BLOCKS + b, (all.end - 1) / KV_BLOCK_TOKENS);
-        tile->stored[b] = cpu_kv_keys(&tile->op->kv, group->blocks[block],
+        tile->stored[b] = cpu_kv_head(&tile->op->kv, group->blocks[block],
                                       group->first_head / tile->op->group_size);
     }
 }
 
-/* Runs a panel, while fetching from the same place in each of a tile's blocks. */
-static void run_panel(const struct tile *tile, struct panel_args args,
-                      const uint16_t *const *fetch_blocks, size_t fetch_index)
+/* A panel fetches from the same place in each of a tile's blocks. */
+static void aim_fetches(struct panel_args *args, const char *const *blocks, size_t offset_bytes)
 {
     _Static_assert((int)TILE_BLOCKS == (int)FETCH_STREAMS, "a stream for each block");
     for (size_t b = 0; b < TILE_BLOCKS; b++)
-        args.upcoming[b] = fetch_blocks[b] + fetch_index;
-    tile->kernels->panel_f16(&args);
+        args->upcoming[b] = (const uint16_t *)(blocks[b] + offset_bytes);
+}
+
+/* Beside quantised latents, rotated keys are F16. */
+static void multiply_halves(const struct tile *tile, const struct panel_args *args)
+{
+    (tile->type == KV_BF16 ? tile->kernels->kv->panel_bf16 : tile->kernels->panel_f16)(args);
 }
 
 static void score_block(const struct tile *tile, size_t block, const float *queries)
 {
     const size_t size = tile->problem->key_size;
+    const size_t quantised = kv_is_quantised(tile->type) ? tile->op->kv.head_dim : 0;
     /* Latents have no values to fetch, but the tile's later blocks are still to come. */
-    const size_t fetched = attention_is_latent(tile->problem) ? 0 : cpu_kv_value_index(size, 0, 0);
-    for (size_t first = 0; first < size; first += SCORE_DEPTH)
-        run_panel(tile,
-                  (struct panel_args){
-                      .panel = tile->stored[block] + first * KV_BLOCK_TOKENS,
-                      .depth = MIN_OF(size - first, (size_t)SCORE_DEPTH),
-                      .in = queries + first,
-                      .in_stride = size,
-                      .rows = tile->group->tokens * tile->group->heads,
-                      .out = tile->scores + block * KV_BLOCK_TOKENS,
-                      .out_stride = TILE_KEYS,
-                      .from_zero = first == 0,
-                  },
-                  tile->stored, fetched + (block * size + first) * KV_BLOCK_TOKENS / TILE_BLOCKS);
+    const size_t fetched = attention_is_latent(tile->problem) ? 0 : tile->key_bytes;
+    for (size_t first = 0, offset = 0; first < size;) {
+        const bool is_group = first < quantised;
+        struct panel_args args = {
+            .panel = tile->stored[block] + offset,
+            .depth = MIN_OF(size - first, (size_t)(is_group ? KV_GROUP_ELEMENTS : SCORE_DEPTH)),
+            .in = queries + first,
+            .in_stride = size,
+            .rows = tile->group->tokens * tile->group->heads,
+            .out = tile->scores + block * KV_BLOCK_TOKENS,
+            .out_stride = TILE_KEYS,
+            .from_zero = first == 0,
+        };
+        aim_fetches(&args, tile->stored,
+                    fetched + (block * tile->key_bytes + offset) / TILE_BLOCKS);
+        if (is_group)
+            tile->kernels->kv->score_group(tile->type, &args);
+        else
+            multiply_halves(tile, &args);
+        first += args.depth;
+        offset += is_group ? tile->group_bytes : (size_t)args.depth * KV_LINE_BYTES;
+    }
 }
 
 /* Turns one query's scores into weights. Scores of unseen slots are overwritten, never read. */
@@ -99,38 +115,50 @@ static struct softmax_state weigh(const struct tile *tile, struct range keys, fl
         max, tile->kernels->exp_sum(scores, end - begin, max, tile->op->scale, scores)};
 }
 
-/* 32 elements of a block's values, as [slot][32]. Latents lie the other way, so they are turned. */
-static const uint16_t *value_panel(const struct tile *tile, size_t block, size_t first_element,
-                                   uint16_t *turned)
+/* Multiplies some slots of 32 elements of a block's values. Latents lie as keys do, so they are
+ * turned. args->in has the weights of the whole block. */
+static void weigh_values(const struct tile *tile, const char *stored, uint32_t first_slot,
+                         struct panel_args *args)
 {
-    if (!attention_is_latent(tile->problem))
-        return tile->stored[block] + cpu_kv_value_index(tile->op->kv.head_dim, first_element, 0);
-    tile->kernels->transpose_f16(tile->stored[block] + first_element * KV_BLOCK_TOKENS, turned);
-    return turned;
+    const bool is_latent = attention_is_latent(tile->problem);
+    _Alignas(MATRIX_ALIGNMENT) uint16_t turned[KV_GROUP_LEVELS];
+    _Static_assert(sizeof turned >= KV_TURNED_BYTES, "room for any type");
+    const uint16_t *values = is_latent ? turned : (const uint16_t *)(stored + tile->key_bytes);
+    if (kv_is_quantised(tile->type)) {
+        if (is_latent)
+            tile->kernels->kv->turn_group(tile->type, stored, turned);
+        args->panel = values;
+        tile->kernels->kv->weigh_group(is_latent ? KV_Q8 : tile->type, args, first_slot);
+        return;
+    }
+    if (is_latent)
+        tile->kernels->transpose_f16((const uint16_t *)stored, turned);
+    args->panel = values + (size_t)first_slot * PANEL_COLUMNS;
+    args->in += first_slot;
+    multiply_halves(tile, args);
 }
 
 /* Adds the values of some keys of one block to tokens that see them all. */
 static void add_values(const struct tile *tile, struct range keys, struct range tokens,
                        float *values)
 {
-    const uint32_t head_dim = tile->op->kv.head_dim;
     const size_t block = keys.begin / KV_BLOCK_TOKENS;
     const size_t first_query = (size_t)tokens.begin * tile->group->heads;
-    _Alignas(MATRIX_ALIGNMENT) uint16_t turned[KV_BLOCK_TOKENS * PANEL_COLUMNS];
-    for (size_t d = 0; d < head_dim; d += PANEL_COLUMNS)
-        run_panel(tile,
-                  (struct panel_args){
-                      .panel = value_panel(tile, block, d, turned) +
-                               (size_t)keys.begin % KV_BLOCK_TOKENS * PANEL_COLUMNS,
-                      .depth = keys.end - keys.begin,
-                      .in = tile->scores + first_query * TILE_KEYS + keys.begin,
-                      .in_stride = TILE_KEYS,
-                      .rows = (tokens.end - tokens.begin) * tile->group->heads,
-                      .out = values + first_query * tile->value_stride + d,
-                      .out_stride = tile->value_stride,
-                  },
-                  tile->stored + TILE_BLOCKS,
-                  (block * head_dim + d) * KV_BLOCK_TOKENS / TILE_BLOCKS);
+    float *out = values + first_query * tile->value_stride;
+    for (size_t offset = 0; offset < tile->value_bytes;
+         offset += tile->group_bytes, out += PANEL_COLUMNS) {
+        struct panel_args args = {
+            .depth = keys.end - keys.begin,
+            .in = tile->scores + first_query * TILE_KEYS + block * KV_BLOCK_TOKENS,
+            .in_stride = TILE_KEYS,
+            .rows = (tokens.end - tokens.begin) * tile->group->heads,
+            .out = out,
+            .out_stride = tile->value_stride,
+        };
+        aim_fetches(&args, tile->stored + TILE_BLOCKS,
+                    (block * MIN_OF(tile->key_bytes, tile->value_bytes) + offset) / TILE_BLOCKS);
+        weigh_values(tile, tile->stored[block] + offset, keys.begin % KV_BLOCK_TOKENS, &args);
+    }
 }
 
 /* Walks the keys in runs that the same tokens see, so that a masked value reaches no sum. */
@@ -156,12 +184,18 @@ void attention_tile(const struct cpu_kernels *kernels, const struct attention_pr
                     const struct query_group *group, uint32_t index, const float *queries,
                     float *scores, struct tile_result out)
 {
+    const struct kv_layer *kv = &problem->op.kv;
     struct tile tile = {
         .kernels = kernels,
         .problem = problem,
         .op = &problem->op,
         .group = group,
-        .value_stride = ROUND_UP(problem->op.kv.head_dim, PANEL_COLUMNS),
+        .type = kv->type,
+        .key_bytes = kv_key_bytes(kv->type, kv->head_dim) +
+                     kv_key_bytes(KV_F16, problem->key_size - kv->head_dim),
+        .value_bytes = kv_value_bytes(kv->type, kv->head_dim),
+        .group_bytes = kv_group_bytes(kv->type),
+        .value_stride = ROUND_UP(kv->head_dim, PANEL_COLUMNS),
         .scores = scores,
     };
     locate(&tile, index);

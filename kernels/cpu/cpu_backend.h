@@ -91,16 +91,10 @@ static inline struct norm_args cpu_norm_args(const struct norm *norm, uint32_t c
                               cpu_vector(norm->bias, 0), count};
 }
 
-/* One head of one block is F16 key[dimension][token], then value[dimension / 32][token][32], so
- * that both of attention's products run over panels. */
-static inline uint16_t *cpu_kv_keys(const struct kv_layer *kv, uint32_t block, uint32_t head)
+/* One head of one block, as kv_format.h lays it out: both of attention's products run over panels.
+ */
+static inline char *cpu_kv_head(const struct kv_layer *kv, uint32_t block, uint32_t head)
 {
-    return (uint16_t *)(kv->buffer->data + kv->offset_bytes + block * kv->block_stride_bytes +
-                        (head - kv->heads.begin) * kv_head_bytes(kv->head_dim));
-}
-
-/* Where a token's values for 32 dimensions begin, counted from the head's keys. */
-static inline size_t cpu_kv_value_index(uint32_t head_dim, size_t first_dimension, size_t slot)
-{
-    return (head_dim + first_dimension) * KV_BLOCK_TOKENS + slot * PANEL_COLUMNS;
+    return kv->buffer->data + kv->offset_bytes + block * kv->block_stride_bytes +
+           (head - kv->heads.begin) * kv_head_bytes(kv->type, kv->head_dim);
 }

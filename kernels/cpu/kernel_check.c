@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/pages.h"
 #include "base/random.h"
+#include "kernels/cpu/kv_kernels.h"
 #include "kernels/half.h"
 #include "kernels/layout_form.h"
 
@@ -150,6 +151,41 @@ static void try_panel(struct trial *trial, uint32_t index)
         .from_zero = index % 3 == 0, .upcoming = {panel, panel, panel, panel}});
 }
 
+/* Levels may be any bytes. */
+static void try_kv_product(struct trial *trial, uint32_t index)
+{
+    const struct kv_kernels *kv = trial->kernels->kv;
+    const enum kv_type type = KV_BF16 + index % 3;
+    const uint32_t first = random_below(&trial->random, KV_BLOCK_TOKENS), form = index / 3 % 3;
+    uint16_t *group = (uint16_t *)trial->b, *turned = group + KV_GROUP_LEVELS;
+    fill(trial, FILL_WIDE, trial->a, KV_GROUP_LEVELS);
+    for (size_t i = 0; i < KV_GROUP_LEVELS; i++)
+        group[i] = type == KV_BF16       ? bf16_from_float(trial->a[i])
+                   : i < KV_BLOCK_TOKENS ? f16_from_float(trial->a[i])
+                                         : (uint16_t)random_next(&trial->random);
+    struct panel_args args = {group,
+                              1 + random_below(&trial->random, KV_BLOCK_TOKENS - first),
+                              trial->c,
+                              KV_BLOCK_TOKENS + 3,
+                              1 + index / 9 % 14,
+                              trial->out,
+                              2 * (size_t)PANEL_COLUMNS,
+                              .from_zero = index % 4 == 0,
+                              .upcoming = {group, group, group, group}};
+    fill(trial, FILL_PLAIN, trial->c, args.rows * args.in_stride);
+    if (type == KV_BF16) {
+        kv->panel_bf16(&args);
+    } else if (form == 0) {
+        kv->score_group(type, &args);
+    } else if (form == 1) {
+        kv->weigh_group(type, &args, first);
+    } else {
+        kv->turn_group(type, group, turned);
+        args.panel = turned;
+        kv->weigh_group(KV_Q8, &args, first);
+    }
+}
+
 static void try_transpose(struct trial *trial, uint32_t index)
 {
     (void)index;
@@ -242,6 +278,7 @@ static const struct {
     {"matmul", try_matmul, MATMUL_ROUNDS *LAYOUT_SAMPLE_COUNT},
     {"finish", try_finish, 120},
     {"attention panel", try_panel, 84},
+    {"KV product", try_kv_product, 126},
     {"transpose", try_transpose, 2},
     {"normalize", try_normalize, 140},
     {"rotate", try_rotate, MAX_HEAD_DIM / 2},

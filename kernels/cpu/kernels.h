@@ -92,6 +92,7 @@ struct cpu_kernels {
     void (*finish)(const struct finish_args *args);
     void (*panel_f16)(const struct panel_args *args);
     void (*transpose_f16)(const uint16_t *in, uint16_t *out); /* Of 32 by 32. */
+    const struct kv_kernels *kv;                              /* In kv_kernels.h. */
 
     /* in, weight, bias and out are padded with zeros to a multiple of 32. out may be in. */
     void (*normalize)(const struct norm_args *args, const float *in, float *out);

@@ -4,6 +4,7 @@
 
 #include "base/macros.h"
 #include "kernels/cpu/input_block.h"
+#include "kernels/cpu/kv_kernels.h"
 #include "kernels/cpu/matmul_scalar.h"
 #include "kernels/exact_math.h"
 #include "kernels/exp_constants.h"
@@ -180,6 +181,7 @@ const struct cpu_kernels cpu_kernels_scalar = {
     .finish = finish,
     .panel_f16 = panel_f16,
     .transpose_f16 = transpose_f16,
+    .kv = &kv_kernels_scalar,
     .normalize = normalize,
     .rotate = rotate,
     .to_f16 = to_f16,

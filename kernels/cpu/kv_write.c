@@ -3,6 +3,7 @@
 
 #include "base/macros.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/kv_rounding.h"
 #include "kernels/latent_ops.h"
 
 enum {
@@ -37,14 +38,73 @@ static void position_head(const struct kv_write_job *job, const struct norm *nor
                                   head_dim / 2);
 }
 
-/* key is padded as by load_head(). */
-static void store_key(const struct cpu_kernels *kernels, const float *key, uint32_t size,
-                      uint16_t *slot)
+/* 32 values. Beside quantised latents, rotated keys are F16. */
+static void round_halves(const struct cpu_kernels *kernels, enum kv_type type, const float *in,
+                         uint16_t *out)
 {
-    _Alignas(MATRIX_ALIGNMENT) uint16_t halves[MAX_LATENT_RANK + MAX_LATENT_ROPE_DIM];
-    kernels->to_f16(key, ROUND_UP(size, PANEL_COLUMNS), halves);
+    if (type != KV_BF16) {
+        kernels->to_f16(in, KV_GROUP_ELEMENTS, out);
+        return;
+    }
+    for (size_t i = 0; i < KV_GROUP_ELEMENTS; i++)
+        out[i] = kv_round_bf16(in[i]);
+}
+
+static void store_key_halves(const struct cpu_kernels *kernels, enum kv_type type, const float *key,
+                             uint32_t size, uint16_t *slot)
+{
+    _Alignas(MATRIX_ALIGNMENT) uint16_t halves[MAX_LATENT_RANK];
+    for (size_t i = 0; i < size; i += KV_GROUP_ELEMENTS)
+        round_halves(kernels, type, key + i, halves + i);
     for (size_t i = 0; i < size; i++)
         slot[i * KV_BLOCK_TOKENS] = halves[i];
+}
+
+static void store_groups(enum kv_type type, bool is_value, float *head, uint32_t size, char *group,
+                         uint32_t slot)
+{
+    const size_t step = kv_level_index(is_value, 1, 0);
+    kv_mix(head, size);
+    for (uint32_t i = size; i % KV_GROUP_ELEMENTS != 0; i++)
+        head[i] = 0.0F; /* Whatever a norm has left there must not set the scale. */
+    for (size_t first = 0; first < size;
+         first += KV_GROUP_ELEMENTS, group += kv_group_bytes(type)) {
+        struct kv_levels rounded;
+        kv_quantise(type, head + first, &rounded);
+        ((uint16_t *)group)[slot] = rounded.scale;
+        uint8_t *to = (uint8_t *)group + KV_LINE_BYTES + kv_level_index(is_value, 0, slot);
+        for (size_t i = 0; i < KV_HALF_ELEMENTS; i++, to += step) {
+            const int8_t low = rounded.levels[i], high = rounded.levels[KV_HALF_ELEMENTS + i];
+            if (type == KV_Q4) {
+                *to = (uint8_t)((low + KV_Q4_OFFSET) | (high + KV_Q4_OFFSET) << 4);
+            } else {
+                to[0] = (uint8_t)low;
+                to[KV_HALF_LEVELS] = (uint8_t)high;
+            }
+        }
+    }
+}
+
+/* In these two, the head is padded as by load_head(), and may be changed. */
+static void store_key(const struct cpu_kernels *kernels, enum kv_type type, float *key,
+                      uint32_t size, char *keys, uint32_t slot)
+{
+    if (kv_is_quantised(type))
+        store_groups(type, false, key, size, keys, slot);
+    else
+        store_key_halves(kernels, type, key, size, (uint16_t *)keys + slot);
+}
+
+static void store_value(const struct cpu_kernels *kernels, enum kv_type type, float *value,
+                        uint32_t size, char *values, uint32_t slot)
+{
+    if (kv_is_quantised(type)) {
+        store_groups(type, true, value, size, values, slot);
+        return;
+    }
+    for (size_t i = 0; i < size; i += KV_GROUP_ELEMENTS)
+        round_halves(kernels, type, value + i,
+                     (uint16_t *)values + i * KV_BLOCK_TOKENS + (size_t)slot * KV_GROUP_ELEMENTS);
 }
 
 static void write_row(const struct kv_write_job *job, uint32_t row, uint32_t block, uint32_t slot)
@@ -55,15 +115,14 @@ static void write_row(const struct kv_write_job *job, uint32_t row, uint32_t blo
     _Alignas(MATRIX_ALIGNMENT) float head[MAX_HEAD_DIM];
 
     for (uint32_t h = op->kv.heads.begin; h < op->kv.heads.end; h++) {
-        uint16_t *stored = cpu_kv_keys(&op->kv, block, h);
+        char *stored = cpu_kv_head(&op->kv, block, h);
         load_head(cpu_row(op->key, row), h, head_dim, head);
         position_head(job, &op->key_norm, row, head);
-        store_key(kernels, head, head_dim, stored + slot);
+        store_key(kernels, op->kv.type, head, head_dim, stored, slot);
 
         load_head(cpu_row(op->value, row), h, head_dim, head);
-        for (size_t i = 0; i < head_dim; i += PANEL_COLUMNS)
-            kernels->to_f16(head + i, PANEL_COLUMNS,
-                            stored + cpu_kv_value_index(head_dim, i, slot));
+        store_value(kernels, op->kv.type, head, head_dim,
+                    stored + kv_key_bytes(op->kv.type, head_dim), slot);
     }
     for (uint32_t h = op->query_heads.begin; h < op->query_heads.end; h++) {
         float *query = cpu_row(op->query, row);
@@ -87,7 +146,9 @@ static void write_latent(const struct kv_write_job *job, uint32_t row, uint32_t 
     load_head(cpu_row(op->key_rope, row), 0, kv->rope_dim, key + kv->rank);
     kernels->rotate(key + kv->rank, rotation, kv->rope_dim / 2);
     char *stored = kv->buffer->data + kv->offset_bytes + block * kv->block_stride_bytes;
-    store_key(kernels, key, kv->rank + kv->rope_dim, (uint16_t *)stored + slot);
+    store_key(kernels, kv->type, key, kv->rank, stored, slot);
+    store_key_halves(kernels, kv->type, key + kv->rank, kv->rope_dim,
+                     (uint16_t *)(stored + kv_key_bytes(kv->type, kv->rank)) + slot);
     for (size_t h = op->query_heads.begin; h < op->query_heads.end; h++)
         kernels->rotate(cpu_row(op->query_rope, row) + h * kv->rope_dim, rotation,
                         kv->rope_dim / 2);

@@ -6,6 +6,7 @@
 #include <assert.h>
 
 #include "kernels/cuda/attention_rows.cuh"
+#include "kernels/cuda/attention_widen.cuh"
 
 namespace
 {
@@ -35,12 +36,28 @@ template <typename Shape> struct tile_stream {
         return blocks[min(tile, (keys.end - 1) / TILE_KEYS)];
     }
 
+    DEVICE_INLINE char *lines() const
+    {
+        return shared_memory<char>() + stage * Shape::STAGE_BYTES;
+    }
+
+    DEVICE_INLINE staged_groups groups() const
+    {
+        return {lines(), shared_memory<char>() + Shape::SHARED_BYTES + stage * Shape::SCALE_BYTES,
+                Shape::GROUPS, 2 * Shape::GROUPS};
+    }
+
     DEVICE_INLINE void copy(uint32_t block)
     {
-        if (next_tile * TILE_KEYS < keys.end)
-            copy_tile<Shape>(shared_memory<char>() + stage * Shape::STAGE_BYTES,
-                             chunk + block * args.cache.block_stride_bytes, args.head_dim,
-                             next_tile, keys);
+        if (next_tile * TILE_KEYS < keys.end) {
+            const char *from = chunk + block * args.cache.block_stride_bytes;
+            if (args.cache.group_bytes == 0)
+                copy_tile<Shape>(lines(), from, args.head_dim, next_tile, keys);
+            else
+                copy_groups<Shape::THREADS, false>(args.cache, groups(),
+                                                   from - threadIdx.x * CHUNK_BYTES,
+                                                   DIV_UP(args.head_dim, KV_GROUP_ELEMENTS));
+        }
         async_commit();
         next_tile++;
         stage = stage + 1 == Shape::STAGES ? 0 : stage + 1;
@@ -67,7 +84,12 @@ template <typename Shape> struct tile_stream {
         __syncthreads();
         copy(next_block);
         next_block = block_of(next_tile);
-        return shared_memory<char>() + stage * Shape::STAGE_BYTES;
+        if (args.cache.type != KV_F16) {
+            const uint32_t first_key = (next_tile - Shape::STAGES) * TILE_KEYS;
+            widen_stage<Shape::THREADS, false>(args.cache, groups(), 2 * Shape::DIM,
+                                               {keys.begin - first_key, keys.end - first_key});
+        }
+        return lines();
     }
 };
 
@@ -189,14 +211,16 @@ void launch_attention(cuda_queue *queue, const attention_arguments &args, const 
     using wide = attention_shape<DIM, true>;
     using narrow = attention_shape<DIM, false>;
     const task_census census = count_tasks(args, batch, wide::QUERIES);
+    const uint32_t scale_bytes = args.cache.group_bytes != 0 ? wide::STAGES * wide::SCALE_BYTES : 0;
     if (census.wide_tasks != 0)
         launch(queue, "attention_wide", attend<wide>, census.wide_tasks, wide::THREADS,
-               wide::SHARED_BYTES, args);
+               wide::SHARED_BYTES + scale_bytes, args);
     if (!census.any_narrow)
         return;
-    const uint32_t resident = SM_SHARED_BYTES / (narrow::SHARED_BYTES + BLOCK_RESERVED_BYTES);
+    const uint32_t resident =
+        SM_SHARED_BYTES / (narrow::SHARED_BYTES + scale_bytes + BLOCK_RESERVED_BYTES);
     launch(queue, "attention_narrow", attend<narrow>, queue->sm_count * resident, narrow::THREADS,
-           narrow::SHARED_BYTES, args);
+           narrow::SHARED_BYTES + scale_bytes, args);
     launch_attention_merge(queue, args, batch.rows);
 }
 
@@ -241,10 +265,11 @@ attention_arguments attention_arguments_of(const attention_op *op, const cuda_ba
     args.spans = batch->spans;
     args.row_spans = batch->row_spans;
     args.blocks = batch->blocks;
-    args.query = (const float *)cuda_address(op->query.buffer);
+    const activations query = kv_is_quantised(op->kv.type) ? op->out : op->query;
+    args.query = (const float *)cuda_address(query.buffer);
     args.out = (float *)cuda_address(op->out.buffer);
     args.span_count = batch->span_count;
-    args.query_stride = op->query.stride;
+    args.query_stride = query.stride;
     args.out_stride = op->out.stride;
     args.head_dim = op->kv.head_dim;
     args.first_head = op->query_heads.begin;
@@ -265,6 +290,7 @@ void cuda_attention(cuda_queue *queue, const attention_op *op, const cuda_batch 
         return;
     assert(op->kv.head_dim <= MAX_HEAD_DIM);
     const attention_arguments args = attention_arguments_of(op, batch, scratch, scratch_bytes);
+    launch_mix(queue, op, op->query, batch->rows);
     if (args.head_dim <= 32)
         launch_attention<32>(queue, args, *batch);
     else if (args.head_dim <= 64)
@@ -273,4 +299,5 @@ void cuda_attention(cuda_queue *queue, const attention_op *op, const cuda_batch 
         launch_attention<128>(queue, args, *batch);
     else
         launch_attention<256>(queue, args, *batch);
+    launch_mix(queue, op, op->out, batch->rows);
 }

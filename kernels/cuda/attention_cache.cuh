@@ -1,8 +1,9 @@
 /* attention_cache.cuh: how a KV head lies in a block, for the kernels that write and read it.
  *
- * It is F16 in lines of 32: keys as [element][slot], then values as [element / 32][slot][32].
- * A stored value is always finite, because a query that may not see it still multiplies it by
- * zero. A token whose value has a NaN gets a NaN key instead, which only its viewers meet. */
+ * It is as kv_format.h says, but for the order of each 16 elements of a 16-bit value. A stored
+ * value is always finite, and within F16's range, because a query that may not see it still
+ * multiplies it by zero. A token whose value has a NaN gets a NaN key instead, which only its
+ * viewers meet. */
 #pragma once
 
 #include "kernels/cuda/device.cuh"
@@ -17,12 +18,18 @@ struct kv_cache {
     uint64_t block_stride_bytes;
     uint32_t head_bytes;
     uint32_t first_head;
+    uint32_t type;        /* An enum kv_type. */
+    uint32_t group_bytes; /* 0 for a type of 16 bits. */
 };
 
 inline kv_cache kv_cache_of(const kv_layer &kv)
 {
-    return {(char *)cuda_address(kv.buffer) + kv.offset_bytes, kv.block_stride_bytes,
-            (uint32_t)kv_head_bytes(kv.head_dim), kv.heads.begin};
+    return {(char *)cuda_address(kv.buffer) + kv.offset_bytes,
+            kv.block_stride_bytes,
+            (uint32_t)kv_head_bytes(kv.type, kv.head_dim),
+            kv.heads.begin,
+            (uint32_t)kv.type,
+            kv_is_quantised(kv.type) ? (uint32_t)kv_group_bytes(kv.type) : 0};
 }
 
 DEVICE_INLINE char *cached_head(const kv_cache &cache, uint32_t block, uint32_t head)
@@ -49,10 +56,22 @@ DEVICE_INLINE uint32_t value_index(uint32_t head_dim, uint32_t element, uint32_t
     return (head_dim + element / LINE_HALVES * KV_BLOCK_TOKENS + slot) * LINE_HALVES + column;
 }
 
-/* Saturates at the largest F16. NaN stays NaN. */
+/* NaN stays NaN, here and below. */
+DEVICE_INLINE float saturated(float value, float largest)
+{
+    return -max_or_nan(-max_or_nan(value, -largest), -largest);
+}
+
 DEVICE_INLINE uint32_t pack_f16_saturated(float low, float high)
 {
     constexpr float largest = 65504.0F;
-    return pack_f16(-max_or_nan(-max_or_nan(low, -largest), -largest),
-                    -max_or_nan(-max_or_nan(high, -largest), -largest));
+    return pack_f16(saturated(low, largest), saturated(high, largest));
+}
+
+/* As the cache keeps 16 bits: F16, but in a BF16 cache. */
+DEVICE_INLINE uint16_t cached_half(const kv_cache &cache, float value)
+{
+    constexpr float largest_in_both = 65280.0F;
+    return (uint16_t)(cache.type == KV_BF16 ? pack_bf16(saturated(value, largest_in_both), 0)
+                                            : pack_f16_saturated(value, 0));
 }

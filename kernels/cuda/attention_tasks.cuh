@@ -44,6 +44,10 @@ attention_arguments attention_arguments_of(const attention_op *op, const cuda_ba
                                            void *scratch, size_t scratch_bytes);
 void launch_attention_merge(cuda_queue *queue, const attention_arguments &args, uint32_t rows);
 
+/* In kv_write.cu. If the cache is quantised, op->out receives the mixed query heads of `from`:
+ * first the queries, which tasks then read there, and in the end the results. */
+void launch_mix(cuda_queue *queue, const attention_op *op, activations from, uint32_t rows);
+
 /* The most queries that the span has for one KV head. */
 __host__ DEVICE_INLINE uint32_t span_queries(const attention_arguments &args, const cuda_span &span)
 {

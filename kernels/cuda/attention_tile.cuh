@@ -27,7 +27,11 @@ template <uint32_t DIM_, bool WIDE_> struct attention_shape {
     static constexpr uint32_t STAGE_BYTES = 2 * DIM * LINE_BYTES;
     static constexpr uint32_t WARP_QUERY_BYTES = WARP_QUERIES * DIM * sizeof(uint16_t);
     static constexpr uint32_t SHARED_BYTES = STAGES * STAGE_BYTES + WARPS * WARP_QUERY_BYTES;
-    static_assert(SHARED_BYTES <= CUDA_MAX_SHARED_BYTES, "the smallest device has too little");
+    /* A quantised cache adds the scales of each stage, after all else. */
+    static constexpr uint32_t GROUPS = DIM / KV_GROUP_ELEMENTS;
+    static constexpr uint32_t SCALE_BYTES = 2 * GROUPS * LINE_BYTES;
+    static_assert(SHARED_BYTES + STAGES * SCALE_BYTES <= CUDA_MAX_SHARED_BYTES,
+                  "the smallest device has too little");
 };
 
 /* A lane has a part of two queries in each band: its rows, lane / 4 and 8 more. */

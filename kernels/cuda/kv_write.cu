@@ -1,8 +1,10 @@
-/* kv_write.cu: finishes a batch's queries and keys, and stores its keys and values.
+/* kv_write.cu: finishes a batch's queries and keys, and stores its keys and values; and mixes
+ * the heads that meet a quantised cache.
  *
  * A warp takes one head of one row. The arithmetic is the CPU's, step for step. */
 #include "base/macros.h"
-#include "kernels/cuda/attention_cache.cuh"
+#include "kernels/cuda/attention_tasks.cuh"
+#include "kernels/cuda/kv_rounding.cuh"
 
 namespace
 {
@@ -43,14 +45,6 @@ DEVICE_INLINE void load_elements(float (&out)[COUNT], const float *in, uint32_t 
         const uint32_t element = lane_index() + i * WARP_LANES;
         out[i] = element < count ? in[element] : 0.0F;
     }
-}
-
-DEVICE_INLINE float fold_lanes(float sum)
-{
-    UNROLL
-    for (uint32_t distance = WARP_LANES / 2; distance > 0; distance /= 2)
-        sum += shuffle_xor(sum, distance);
-    return sum;
 }
 
 /* The head's mean, and the factor that then gives it unit variance. */
@@ -134,6 +128,19 @@ DEVICE_INLINE void finish_query(const kv_write_arguments &args, uint32_t row, ui
                  [&](uint32_t element, float value) { query[element] = value; });
 }
 
+/* The key passes through shared memory, since groups do not follow its halves. */
+DEVICE_INLINE void store_quantised(const kv_write_arguments &args, head_halves &key,
+                                   const float *value, char *stored, uint32_t slot)
+{
+    float *whole = shared_memory<float>() + warp_index() * MAX_HEAD_DIM;
+    const bool has_nan = store_groups(args.cache, stored + args.cache.head_bytes / 2, slot, value,
+                                      args.head_dim, GROUPS_VALUE);
+    visit_halves(key, args.head_dim,
+                 [&](uint32_t element, float each) { whole[element] = has_nan ? NAN : each; });
+    warp_barrier();
+    store_groups(args.cache, stored, slot, whole, args.head_dim, GROUPS_KEY);
+}
+
 DEVICE_INLINE void store_head(const kv_write_arguments &args, uint32_t row, uint32_t head)
 {
     const uint32_t head_dim = args.head_dim;
@@ -143,10 +150,15 @@ DEVICE_INLINE void store_head(const kv_write_arguments &args, uint32_t row, uint
     const uint32_t slot = position % KV_BLOCK_TOKENS;
     uint16_t *stored = (uint16_t *)cached_head(args.cache, block, head);
 
+    const float *value_row = args.value + (size_t)row * args.value_stride + head * head_dim;
     float values[LANE_ELEMENTS];
-    load_elements(values, args.value + (size_t)row * args.value_stride + head * head_dim, head_dim);
+    load_elements(values, value_row, head_dim);
     head_halves key = position_head(
         args, args.key_norm, args.key + (size_t)row * args.key_stride + head * head_dim, row);
+    if (args.cache.group_bytes != 0) {
+        store_quantised(args, key, value_row, (char *)stored, slot);
+        return;
+    }
     bool has_nan = false;
     UNROLL
     for (float value : values)
@@ -154,13 +166,13 @@ DEVICE_INLINE void store_head(const kv_write_arguments &args, uint32_t row, uint
     has_nan = warp_ballot(has_nan) != 0;
 
     visit_halves(key, head_dim, [&](uint32_t element, float value) {
-        stored[key_index(element, slot)] = (uint16_t)pack_f16_saturated(has_nan ? NAN : value, 0);
+        stored[key_index(element, slot)] = cached_half(args.cache, has_nan ? NAN : value);
     });
     UNROLL
     for (uint32_t i = 0; i < LANE_ELEMENTS; i++)
         if (i * WARP_LANES < head_dim)
             stored[value_index(head_dim, lane_index() + i * WARP_LANES, slot)] =
-                (uint16_t)pack_f16_saturated(has_nan ? 0 : values[i], 0);
+                cached_half(args.cache, has_nan ? 0 : values[i]);
 }
 
 __global__ void __launch_bounds__(BLOCK_WARPS *WARP_LANES) kv_write(const kv_write_arguments args)
@@ -171,6 +183,28 @@ __global__ void __launch_bounds__(BLOCK_WARPS *WARP_LANES) kv_write(const kv_wri
         store_head(args, row, args.cache.first_head + index);
     else if (index - args.kv_head_count < args.query_head_count)
         finish_query(args, row, args.first_query_head + index - args.kv_head_count);
+}
+
+struct mix_arguments {
+    const float *from; /* Both at the first head. */
+    float *to;
+    uint32_t from_stride, to_stride;
+    uint32_t head_dim, head_count;
+};
+
+/* A warp takes one group of one head. */
+__global__ void __launch_bounds__(BLOCK_WARPS *WARP_LANES) mix_heads(const mix_arguments args)
+{
+    const uint32_t groups = DIV_UP(args.head_dim, KV_GROUP_ELEMENTS);
+    const uint32_t index = blockIdx.y * BLOCK_WARPS + warp_index();
+    if (index >= args.head_count * groups)
+        return;
+    const uint32_t element = index % groups * KV_GROUP_ELEMENTS + lane_index();
+    const uint32_t head = index / groups * args.head_dim;
+    const float value = mixed_element(args.from + (size_t)blockIdx.x * args.from_stride + head,
+                                      element, args.head_dim);
+    if (element < args.head_dim)
+        args.to[(size_t)blockIdx.x * args.to_stride + head + element] = value;
 }
 
 const float *floats_or_null(const buffer *vector)
@@ -187,6 +221,22 @@ head_norm head_norm_of(const struct norm &norm)
 }
 
 } // namespace
+
+void launch_mix(cuda_queue *queue, const attention_op *op, activations from, uint32_t rows)
+{
+    if (!kv_is_quantised(op->kv.type))
+        return;
+    const uint32_t head_dim = op->kv.head_dim, first = op->query_heads.begin * head_dim;
+    const mix_arguments args = {floats_or_null(from.buffer) + first,
+                                (float *)cuda_address(op->out.buffer) + first,
+                                from.stride,
+                                op->out.stride,
+                                head_dim,
+                                op->query_heads.end - op->query_heads.begin};
+    const uint32_t warps = args.head_count * DIV_UP(head_dim, KV_GROUP_ELEMENTS);
+    launch(queue, "mix_heads", mix_heads, dim3(rows, DIV_UP(warps, BLOCK_WARPS)),
+           BLOCK_WARPS * WARP_LANES, 0, args);
+}
 
 void cuda_kv_write(cuda_queue *queue, const kv_write_op *op, const cuda_batch *batch)
 {
@@ -215,5 +265,5 @@ void cuda_kv_write(cuda_queue *queue, const kv_write_op *op, const cuda_batch *b
     args.query_head_count = query_heads;
     launch(queue, "kv_write", kv_write,
            dim3(batch->rows, DIV_UP(kv_heads + query_heads, BLOCK_WARPS)), BLOCK_WARPS * WARP_LANES,
-           0, args);
+           kv_is_quantised(op->kv.type) ? BLOCK_WARPS * MAX_HEAD_DIM * sizeof(float) : 0, args);
 }

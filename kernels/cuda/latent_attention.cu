@@ -6,6 +6,7 @@
 #include <assert.h>
 
 #include "kernels/cuda/attention_rows.cuh"
+#include "kernels/cuda/attention_widen.cuh"
 #include "kernels/latent_ops.h"
 
 namespace
@@ -33,6 +34,7 @@ static_assert(QUARTERS * 16 == MAX_LATENT_ROPE_DIM, "every rotated column has a 
 struct shared_space {
     char stages[2][STAGE_BYTES];
     float4 partial_scores[BLOCK_BANDS][QUARTERS][TILE_KEYS / 8][WARP_LANES];
+    char scales[2][MAX_LATENT_RANK / KV_GROUP_ELEMENTS * LINE_BYTES];
 };
 static_assert(sizeof(shared_space) <= CUDA_MAX_SHARED_BYTES, "the smallest device has too little");
 
@@ -51,14 +53,30 @@ struct warp_role {
     uint32_t steps; /* That the rank leaves it. */
 };
 
+DEVICE_INLINE staged_groups groups_of_tile(const latent_arguments &args, uint32_t tile)
+{
+    shared_space *shared = shared_memory<shared_space>();
+    const uint32_t count = args.common.head_dim / KV_GROUP_ELEMENTS;
+    return {shared->stages[tile % 2], shared->scales[tile % 2], count, count};
+}
+
 /* Lines are shuffled as values are, and padded with zeros to a whole step. */
-DEVICE_INLINE void copy_latents(const latent_arguments &args, uint32_t block, char *stage)
+DEVICE_INLINE void copy_latents(const latent_arguments &args, uint32_t block, uint32_t tile)
 {
     constexpr uint32_t PASS_LINES = THREADS / LINE_CHUNKS;
-    const uint32_t columns = args.common.head_dim + args.rope_dim;
+    const kv_cache &cache = args.common.cache;
+    const staged_groups groups = groups_of_tile(args, tile);
     const uint32_t line = threadIdx.x / LINE_CHUNKS;
-    const char *from = cached_head(args.common.cache, block, 0) + threadIdx.x * CHUNK_BYTES;
-    char *to = stage + chunk_offset(shuffled_element(line), threadIdx.x % LINE_CHUNKS);
+    const char *from = cached_head(cache, block, 0);
+    char *to = groups.lines + chunk_offset(shuffled_element(line), threadIdx.x % LINE_CHUNKS);
+    uint32_t columns = args.common.head_dim + args.rope_dim;
+    if (cache.group_bytes != 0) {
+        copy_groups<THREADS, true>(cache, groups, from, groups.count);
+        from += groups.count * cache.group_bytes;
+        to += args.common.head_dim * LINE_BYTES;
+        columns = args.rope_dim;
+    }
+    from += threadIdx.x * CHUNK_BYTES;
     UNROLL
     for (uint32_t first = 0; first < STAGE_BYTES / LINE_BYTES; first += PASS_LINES)
         if (first + line < ROUND_UP(columns, 16))
@@ -185,7 +203,7 @@ DEVICE_INLINE void run_task(const latent_arguments &args, const attention_task &
     const uint32_t *blocks = common.blocks + task.span.first_block;
     auto &stages = shared_memory<shared_space>()->stages;
     __syncthreads(); /* Whatever used the stages before is done. */
-    copy_latents(args, blocks[all_tiles.begin], stages[all_tiles.begin % 2]);
+    copy_latents(args, blocks[all_tiles.begin], all_tiles.begin);
     uint32_t next_block = blocks[min(all_tiles.begin + 1, all_tiles.end - 1)];
 
     const warp_role role = role_of_warp(common.head_dim);
@@ -208,8 +226,12 @@ DEVICE_INLINE void run_task(const latent_arguments &args, const attention_task &
             async_wait<0>();
             __syncthreads();
             if (tile + 1 < all_tiles.end)
-                copy_latents(args, next_block, stages[(tile + 1) % 2]);
+                copy_latents(args, next_block, tile + 1);
             next_block = blocks[min(tile + 2, all_tiles.end - 1)];
+            if (common.cache.type != KV_F16)
+                widen_stage<THREADS, true>(common.cache, groups_of_tile(args, tile),
+                                           ROUND_UP(common.head_dim + args.rope_dim, 16),
+                                           {0, TILE_KEYS});
             if (tile < end_tile)
                 score_quarter(args, role, state, stages[tile % 2]);
             __syncthreads();
@@ -259,6 +281,7 @@ void cuda_latent_attention(cuda_queue *queue, const latent_attention_op *op,
     args.rope_stride = op->query_rope.stride;
     args.rope_dim = op->kv.rope_dim;
     const task_census census = count_tasks(args.common, *batch, QUERIES);
+    launch_mix(queue, &plain, op->query, batch->rows);
     if (census.any_narrow) {
         launch(queue, "latent_narrow", attend_latents, queue->sm_count, THREADS,
                sizeof(shared_space), args);
@@ -268,4 +291,5 @@ void cuda_latent_attention(cuda_queue *queue, const latent_attention_op *op,
     if (census.wide_tasks != 0)
         launch(queue, "latent_wide", attend_latents, census.wide_tasks, THREADS,
                sizeof(shared_space), args);
+    launch_mix(queue, &plain, op->out, batch->rows);
 }

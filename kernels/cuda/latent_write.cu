@@ -5,7 +5,7 @@
 #include <assert.h>
 
 #include "base/macros.h"
-#include "kernels/cuda/attention_cache.cuh"
+#include "kernels/cuda/kv_rounding.cuh"
 #include "kernels/latent_ops.h"
 
 namespace
@@ -16,8 +16,7 @@ constexpr uint32_t LANE_COLUMNS = MAX_LATENT_RANK / WARP_LANES;
 static_assert(MAX_LATENT_ROPE_DIM <= 2 * WARP_LANES, "a lane turns one pair");
 
 struct write_arguments {
-    char *cache; /* The layer, in block 0. */
-    uint64_t block_stride_bytes;
+    kv_cache cache;
     const cuda_span *spans;
     const uint32_t *row_spans;
     const uint32_t *blocks;
@@ -59,9 +58,7 @@ DEVICE_INLINE bool normalise_latent(const write_arguments &args, size_t row,
         values[i] = column < args.rank ? args.latent[row * args.latent_stride + column] : 0.0F;
         squares = fmaf(values[i], values[i], squares);
     }
-    UNROLL
-    for (uint32_t distance = WARP_LANES / 2; distance > 0; distance /= 2)
-        squares += shuffle_xor(squares, distance);
+    squares = fold_lanes(squares);
     const float factor = 1.0F / sqrtf(squares / (float)args.rank + args.epsilon);
     bool has_nan = false;
     UNROLL
@@ -74,27 +71,45 @@ DEVICE_INLINE bool normalise_latent(const write_arguments &args, size_t row,
     return warp_ballot(has_nan) != 0;
 }
 
+/* Returns whether a group had a value that is not finite. */
+DEVICE_INLINE bool store_latent_groups(const write_arguments &args, char *stored, uint32_t slot,
+                                       const float (&values)[LANE_COLUMNS])
+{
+    float *latent = shared_memory<float>() + lane_index();
+    UNROLL
+    for (uint32_t i = 0; i < LANE_COLUMNS; i++)
+        latent[i * WARP_LANES] = values[i];
+    return store_groups(args.cache, stored, slot, shared_memory<float>(), args.rank, GROUPS_LATENT);
+}
+
 DEVICE_INLINE void store_token(const write_arguments &args, uint32_t row)
 {
     const cuda_span span = args.spans[args.row_spans[row]];
     const uint32_t position = span.first_position + (row - span.first_row);
     const uint32_t block = args.blocks[span.first_block + position / KV_BLOCK_TOKENS];
-    uint16_t *stored = (uint16_t *)(args.cache + block * args.block_stride_bytes);
+    const uint32_t slot = position % KV_BLOCK_TOKENS;
+    char *stored = cached_head(args.cache, block, 0);
     const auto store = [&](uint32_t column, float value) {
-        stored[key_index(column + lane_index(), position % KV_BLOCK_TOKENS)] =
-            (uint16_t)pack_f16_saturated(value, 0);
+        ((uint16_t *)stored)[key_index(column + lane_index(), slot)] =
+            cached_half(args.cache, value);
     };
     float values[LANE_COLUMNS];
-    const bool has_nan = normalise_latent(args, row, values);
-    UNROLL
-    for (uint32_t i = 0; i < LANE_COLUMNS; i++)
-        if (i * WARP_LANES < args.rank)
-            store(i * WARP_LANES, has_nan ? 0.0F : values[i]);
+    bool has_nan = normalise_latent(args, row, values);
+    if (args.cache.group_bytes != 0) {
+        has_nan = store_latent_groups(args, stored, slot, values);
+        stored += args.rank / KV_GROUP_ELEMENTS * args.cache.group_bytes;
+    } else {
+        UNROLL
+        for (uint32_t i = 0; i < LANE_COLUMNS; i++)
+            if (i * WARP_LANES < args.rank)
+                store(i * WARP_LANES, has_nan ? 0.0F : values[i]);
+        stored += args.rank * LINE_BYTES;
+    }
     if (lane_index() >= args.rope_dim / 2)
         return;
     const float2 pair = turned_pair(args, args.key + (size_t)row * args.key_stride, row);
-    store(args.rank, has_nan ? NAN : pair.x);
-    store(args.rank + args.rope_dim / 2, pair.y);
+    store(0, has_nan ? NAN : pair.x);
+    store(args.rope_dim / 2, pair.y);
 }
 
 __global__ void __launch_bounds__(BLOCK_WARPS *WARP_LANES) latent_write(const write_arguments args)
@@ -113,8 +128,9 @@ void cuda_latent_write(cuda_queue *queue, const latent_write_op *op, const cuda_
     assert(op->kv.rank <= MAX_LATENT_RANK && op->kv.rope_dim <= MAX_LATENT_ROPE_DIM);
     assert(op->norm.kind == NORM_RMS && op->norm.bias == nullptr);
     write_arguments args = {};
-    args.cache = (char *)cuda_address(op->kv.buffer) + op->kv.offset_bytes;
-    args.block_stride_bytes = op->kv.block_stride_bytes;
+    const latent_layer &kv = op->kv;
+    args.cache =
+        kv_cache_of({kv.buffer, kv.offset_bytes, kv.block_stride_bytes, {0, 1}, kv.rank, kv.type});
     args.spans = batch->spans;
     args.row_spans = batch->row_spans;
     args.blocks = batch->blocks;
@@ -132,6 +148,6 @@ void cuda_latent_write(cuda_queue *queue, const latent_write_op *op, const cuda_
     args.head_count = op->query_heads.end - op->query_heads.begin;
     args.epsilon = op->norm.epsilon;
     launch(queue, "latent_write", latent_write,
-           dim3(batch->rows, DIV_UP(1 + args.head_count, BLOCK_WARPS)), BLOCK_WARPS * WARP_LANES, 0,
-           args);
+           dim3(batch->rows, DIV_UP(1 + args.head_count, BLOCK_WARPS)), BLOCK_WARPS * WARP_LANES,
+           kv_is_quantised(kv.type) ? MAX_LATENT_RANK * sizeof(float) : 0, args);
 }

@@ -30,6 +30,7 @@ static enum status load(struct model *model, const char *folder,
                         const struct model_options *options, struct error *err)
 {
     TRY(model_config_read(folder, &model->config, err));
+    model->config.description.kv_type = options->kv_type;
     struct model_files files = {0};
     struct pack_order order = {0};
     enum status status = model_files_open(&files, folder, options, model, &order.plan, err);

@@ -23,6 +23,7 @@ struct model_options {
     uint32_t thread_count;      /* For packing; 0 for one. */
     const atomic_bool *cancel;  /* May be NULL. Once true, opening ends with STATUS_CANCELLED. */
     const struct model_share *share; /* The part to pack and map; NULL for the whole model. */
+    enum kv_type kv_type;            /* Goes into the description, and changes no weight. */
     bool without_experts;            /* Leaves the routed experts out of that part. */
 };
 

@@ -9,7 +9,7 @@ from tests.cluster.harness import Server
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A change to any result needs a new NUMERICS_VERSION, in kernels/cuda/cuda_backend.c.
-NUMERICS_CLASS, DIGEST = "cuda-sim-1", "10047073ce49fcbd"
+NUMERICS_CLASS, DIGEST = "cuda-sim-1", "9f48c3345824d66d"
 
 
 @pytest.mark.parametrize("orders", [(1, 2), pytest.param((1, 3, 4, 5, 6), marks=pytest.mark.full)])

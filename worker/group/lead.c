@@ -106,7 +106,7 @@ static enum status create_tier(struct executor *executor, struct device_tier **o
     const struct model_share whole = model_share_whole(lead->model);
     const struct spread_blocks blocks = {
         .block_bytes = model_share_block_bytes(lead->model, &whole),
-        .head_dim = model_kv_head_dim(lead->model),
+        .format = model_kv_format(lead->model),
         .copy = copy_blocks,
         .context = &lead->parts,
     };

@@ -222,6 +222,7 @@ const struct cpu_kernels KERNEL(cpu_kernels) = {
     .finish = finish,
     .panel_f16 = KERNEL(panel_f16),
     .transpose_f16 = KERNEL(transpose_f16),
+    .kv = &KERNEL(kv_kernels),
     .normalize = normalize,
     .rotate = rotate,
     .to_f16 = to_f16,

@@ -117,3 +117,4 @@ INLINE void prepare_input_blocks(const float *input, uint32_t block_count, void 
 
 void KERNEL(panel_f16)(const struct panel_args *args);
 void KERNEL(transpose_f16)(const uint16_t *in, uint16_t *out);
+extern const struct kv_kernels KERNEL(kv_kernels);

@@ -60,6 +60,11 @@ INLINE vfloat vector_look_up(const float *table, vfloat indices)
                             (vfloat)_mm256_slli_epi32((__m256i)indices, 28));
 }
 
+INLINE vfloat vector_load_levels(const int8_t *from)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from)));
+}
+
 INLINE void vector_store_f16(uint16_t *to, vfloat x)
 {
     _mm_storeu_si128((__m128i *)to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));

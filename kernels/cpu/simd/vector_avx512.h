@@ -59,6 +59,12 @@ INLINE vfloat vector_look_up(const float *table, vfloat indices)
     return _mm512_permutexvar_ps((__m512i)indices, vector_load(table));
 }
 
+INLINE vfloat vector_load_levels(const int8_t *from)
+{
+    return __builtin_convertvector(
+        (__v16si)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from)), vfloat);
+}
+
 INLINE void vector_store_f16(uint16_t *to, vfloat x)
 {
     _mm256_storeu_si256((__m256i *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));

@@ -54,6 +54,15 @@ INLINE vfloat vector_look_up(const float *table, vfloat indices)
     return (vfloat)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)table), (uint8x16_t)bytes);
 }
 
+INLINE vfloat vector_load_levels(const int8_t *from)
+{
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    /* Each level becomes the top byte of its lane, and then a number with 24 binary places. */
+    const uint8x16_t places = {16, 16, 16, 0, 16, 16, 16, 1, 16, 16, 16, 2, 16, 16, 16, 3};
+    return vcvtq_n_f32_s32((int32x4_t)vqtbl1q_s8((int8x16_t)vdupq_n_s32(word), places), 24);
+}
+
 INLINE void vector_store_f16(uint16_t *to, vfloat x)
 {
     vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x)));

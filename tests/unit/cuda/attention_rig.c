@@ -112,7 +112,8 @@ static struct kv_layer layer_of(struct attention_rig *rig)
                              rig->block_bytes / 2,
                              rig->block_bytes,
                              {rig->heads.begin / group_size, DIV_UP(rig->heads.end, group_size)},
-                             rig->shape.head_dim};
+                             rig->shape.head_dim,
+                             KV_F16};
 }
 
 static size_t cache_bytes(const struct attention_rig *rig)
@@ -148,7 +149,7 @@ void attention_rig_open(struct attention_rig *rig, struct attention_shape shape)
         .heads = {0, shape.heads},
         .sm_count = 1,
         .scratch_bytes = 512 * KIB,
-        .block_bytes = 2 * kv_head_bytes(shape.head_dim) * (shape.heads / shape.group_size),
+        .block_bytes = 2 * kv_head_bytes(KV_F16, shape.head_dim) * (shape.heads / shape.group_size),
         .sequence_blocks = DIV_UP(shape.length, KV_BLOCK_TOKENS),
     };
     rig->queries = random_table(rig, 1, 3.0F);

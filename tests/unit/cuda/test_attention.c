@@ -312,7 +312,7 @@ static uint64_t hash_of_step(uint32_t span_count, uint32_t position)
     static char memory[4 * KIB];
     struct cuda_buffer buffer = {.address = memory};
     const struct activations rows = {(struct buffer *)&buffer, 512};
-    const struct kv_layer kv = {rows.buffer, 0, kv_head_bytes(128), {0, 1}, 128};
+    const struct kv_layer kv = {rows.buffer, 0, kv_head_bytes(KV_F16, 128), {0, 1}, 128, KV_F16};
     const struct cuda_span spans[] = {{0, 1, position, 0}, {1, 1, position / 2, position}};
     const struct cuda_batch batch = {.host_spans = spans, span_count, span_count};
     struct hashing_queue hashing = {{hash_launch, 132}, 0};

@@ -29,10 +29,16 @@ static const struct write_case {
     enum norm_kind norm;
     bool rotated;
     float magnitude;
+    enum kv_type type;
 } cases[] = {
-    {2, NORM_NONE, true, 1},   {7, NORM_LAYER, false, 1},    {12, NORM_NONE, false, 2e5F},
-    {40, NORM_RMS, true, 1},   {64, NORM_NONE, true, 1e-5F}, {128, NORM_RMS, true, 30},
-    {255, NORM_RMS, false, 1}, {256, NORM_LAYER, true, 1},
+    {2, NORM_NONE, true, 1, KV_F16},      {7, NORM_LAYER, false, 1, KV_F16},
+    {12, NORM_NONE, false, 2e5F, KV_F16}, {40, NORM_RMS, true, 1, KV_F16},
+    {64, NORM_NONE, true, 1e-5F, KV_F16}, {128, NORM_RMS, true, 30, KV_F16},
+    {255, NORM_RMS, false, 1, KV_F16},    {256, NORM_LAYER, true, 1, KV_F16},
+    {40, NORM_RMS, true, 1, KV_BF16},     {7, NORM_LAYER, false, 1, KV_Q8},
+    {64, NORM_NONE, true, 2e5F, KV_Q8},   {128, NORM_NONE, true, 1e-5F, KV_Q8},
+    {12, NORM_NONE, true, 2e5F, KV_Q4},   {64, NORM_NONE, true, 1e-5F, KV_Q4},
+    {255, NORM_RMS, false, 1, KV_Q4},
 };
 
 struct written {
@@ -52,7 +58,12 @@ static struct kv_write_op op_of(const struct write_case *c, struct buffer *const
                        c->norm == NORM_LAYER ? buffers[BIAS] : NULL},
         .key_norm = {c->norm, 1e-3F, buffers[BIAS], NULL},
         .rotation = c->rotated ? buffers[ROTATION] : NULL,
-        .kv = {buffers[CACHE], 0, 2 * kv_head_bytes(c->head_dim), {1, 3}, c->head_dim},
+        .kv = {buffers[CACHE],
+               0,
+               2 * kv_head_bytes(c->type, c->head_dim),
+               {1, 3},
+               c->head_dim,
+               c->type},
     };
 }
 
@@ -90,12 +101,13 @@ static struct written *write_on(struct backend *backend, const struct write_case
     return written;
 }
 
-/* The caches differ only in the order of each 16 elements of a value. */
-static size_t cpu_index(size_t index, uint32_t head_dim)
+/* The caches differ only in the order of each 16 elements of a 16-bit value. */
+static size_t cpu_index(size_t index, const struct write_case *c)
 {
     static const uint8_t elements[] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
-    const bool is_key = index % (kv_head_bytes(head_dim) / 2) < (size_t)head_dim * KV_BLOCK_TOKENS;
-    return is_key ? index : index / 16 * 16 + elements[index % 16];
+    const bool is_key =
+        2 * index % kv_head_bytes(c->type, c->head_dim) < kv_key_bytes(c->type, c->head_dim);
+    return is_key || kv_is_quantised(c->type) ? index : index / 16 * 16 + elements[index % 16];
 }
 
 START_TEST(queries_keys_and_values_have_the_bits_of_the_cpu)
@@ -108,12 +120,13 @@ START_TEST(queries_keys_and_values_have_the_bits_of_the_cpu)
     ck_assert(memcmp(got->query, wanted->query, sizeof got->query) == 0);
     size_t stored = 0;
     for (size_t i = 0; i < COUNT_OF(got->cache); i++) {
-        const uint16_t half = wanted->cache[cpu_index(i, cases[_i].head_dim)];
+        const uint16_t half = wanted->cache[cpu_index(i, &cases[_i])];
         if (got->cache[i] != half)
             ck_abort_msg("half %zu of the cache is %#x, not %#x", i, got->cache[i], half);
         stored += half != 0;
     }
-    ck_assert_uint_gt(stored, (size_t)ROWS * 3 * cases[_i].head_dim);
+    ck_assert_uint_gt(stored, (size_t)ROWS * (kv_is_quantised(cases[_i].type) ? 1 : 3) *
+                                  cases[_i].head_dim);
     free(wanted);
     free(got);
 }

@@ -84,6 +84,8 @@ static void try_model(uint32_t shape, enum layout layout, uint64_t round_count, 
     trial->weights = rig_model(trial->shape, trial->layout);
     for (uint64_t round = 0; round < round_count; round++) {
         trial->seed = round * 1000 + seed;
+        /* KV types take turns, so that a shape's two layouts have different ones. */
+        trial->weights->description.kv_type = (seed + seed / KV_TYPE_COUNT + round) % KV_TYPE_COUNT;
         run_trial(trial);
     }
     generated_destroy(trial->weights);

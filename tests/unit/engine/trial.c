@@ -59,8 +59,10 @@ static struct rig *random_rig(struct trial *trial, struct backend *backend,
     options.prefill_tokens = pick_from(&trial->random, chunks);
     options.mixed_prefill_tokens = pick_from(&trial->random, chunks);
     snprintf(trial->setting, sizeof trial->setting,
-             "seed %" PRIu64 ", %s, %s, %s%s, %u stages, condition %d, batch %u, chunks %u and %u",
-             trial->seed, trial->shape, layout_name(trial->layout), backend->description,
+             "seed %" PRIu64
+             ", %s, %s, %s KV, %s%s, %u stages, condition %d, batch %u, chunks %u and %u",
+             trial->seed, trial->shape, layout_name(trial->layout),
+             kv_type_names[trial->weights->description.kv_type], backend->description,
              backend->asynchronous ? ", overlapped" : "", trial->stages, condition,
              options.max_batch, options.prefill_tokens, options.mixed_prefill_tokens);
     return rig_in_stages(backend, trial->weights, options, trial->stages);

@@ -1,5 +1,5 @@
 /* avx512_emulation.h: the AVX-512 intrinsics that the kernels use, on AVX2. They are SIMDe's, but
- * for four conversions that it lacks, which are the AVX2 instruction on each half. */
+ * for some conversions that it lacks, which are the AVX2 instruction on each half. */
 #pragma once
 
 #include <immintrin.h>
@@ -40,11 +40,19 @@ static inline __m512i emulated_cvtps_epi32(__m512 x)
         .integers;
 }
 
+static inline __m512i emulated_cvtepi8_epi32(__m128i x)
+{
+    return (union halves){
+        .integer_halves = {_mm256_cvtepi8_epi32(x), _mm256_cvtepi8_epi32(_mm_srli_si128(x, 8))}}
+        .integers;
+}
+
 #define FLOAT_HALF(x, half) ((union halves){.floats = (x)}.float_halves[half])
 #define _mm512_cvtps_ph(x, rounding)                              \
     _mm256_set_m128i(_mm256_cvtps_ph(FLOAT_HALF(x, 1), rounding), \
                      _mm256_cvtps_ph(FLOAT_HALF(x, 0), rounding))
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
+#define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "kernels/half.h"
+#include "kernels/kv_rounding.h"
 #include "rig.h"
 #include "support/suite.h"
 
@@ -13,8 +13,12 @@ enum {
 
 static const struct shape {
     uint32_t heads, kv_heads, head_dim, window;
+    enum kv_type type;
 } shapes[] = {
-    {6, 2, 64, 0}, {2, 2, 7, 0}, {4, 1, 80, 130}, {3, 3, 32, 1}, {50, 1, 4, 33}, {1, 1, 256, 128},
+    {6, 2, 64, 0, KV_F16},   {2, 2, 7, 0, KV_F16},   {4, 1, 80, 130, KV_F16},
+    {3, 3, 32, 1, KV_F16},   {50, 1, 4, 33, KV_F16}, {1, 1, 256, 128, KV_F16},
+    {3, 1, 7, 130, KV_BF16}, {6, 2, 64, 0, KV_Q8},   {2, 2, 7, 33, KV_Q8},
+    {4, 1, 80, 130, KV_Q4},  {50, 1, 4, 0, KV_Q4},
 };
 
 struct scene {
@@ -37,9 +41,13 @@ static void start_scene(struct scene *scene, struct shape shape, uint32_t thread
     scene->shape = shape;
     scene->backend = rig_start(
         threads, (struct backend_limits){.rows = TOKENS, .columns = 1, .query_heads = shape.heads});
-    const size_t block_bytes = shape.kv_heads * kv_head_bytes(shape.head_dim);
-    const struct kv_layer kv = {
-        rig_buffer(BLOCKS * block_bytes), 0, block_bytes, {0, shape.kv_heads}, shape.head_dim};
+    const size_t block_bytes = shape.kv_heads * kv_head_bytes(shape.type, shape.head_dim);
+    const struct kv_layer kv = {rig_buffer(BLOCKS * block_bytes),
+                                0,
+                                block_bytes,
+                                {0, shape.kv_heads},
+                                shape.head_dim,
+                                shape.type};
     memset(kv.buffer->data, 0xff, kv.buffer->bytes);
     for (uint32_t b = 0; b < BLOCKS; b++)
         scene->blocks[b] = b * 5 % BLOCKS;
@@ -68,9 +76,20 @@ static void prefill(struct scene *scene)
     scene->backend->ops->attention(scene->backend, &scene->attend);
 }
 
+/* After prefill, the inputs become what the cache has. */
+static void round_inputs(struct scene *scene)
+{
+    const struct shape shape = scene->shape;
+    for (size_t i = 0; i < (size_t)TOKENS * shape.kv_heads; i++) {
+        const size_t token = i / shape.kv_heads, column = i % shape.kv_heads * shape.head_dim;
+        kv_round_trip(shape.type, cpu_row(scene->write.key, token) + column, shape.head_dim);
+        kv_round_trip(shape.type, cpu_row(scene->write.value, token) + column, shape.head_dim);
+    }
+}
+
 static double stored(struct activations rows, uint32_t token, uint32_t column)
 {
-    return f16_to_float(f16_from_float(cpu_row(rows, token)[column]));
+    return cpu_row(rows, token)[column];
 }
 
 static double error_of_head(const struct scene *scene, uint32_t token, uint32_t head)
@@ -105,6 +124,7 @@ START_TEST(attention_matches_the_textbook_form)
     struct scene scene;
     start_scene(&scene, shapes[_i], 2);
     prefill(&scene);
+    round_inputs(&scene);
     double worst = 0;
     for (uint32_t token = 0; token < TOKENS; token++)
         worst = fmax(worst, error_of_head(&scene, token, token % scene.shape.heads));
@@ -151,8 +171,33 @@ START_TEST(a_masked_nan_reaches_no_sum)
 }
 END_TEST
 
+/* A cache whose every slot is written and then cleared equals one that was only written so far. */
+START_TEST(clearing_a_block_leaves_exactly_the_earlier_slots)
+{
+    enum {
+        KEPT = 11
+    };
+    struct scene scene;
+    struct batch_span span;
+    start_scene(&scene, shapes[_i], 1);
+    const struct kv_layer *kv = &scene.write.kv;
+    char *block = kv->buffer->data, *cleared = block + kv->block_stride_bytes;
+    prefill(&scene);
+    memcpy(cleared, block, kv->block_stride_bytes);
+    kv_clear_slots(cleared, kv->block_stride_bytes,
+                   (struct kv_format){kv->type, .head_dim = kv->head_dim}, KEPT);
+    memset(block, 0, kv->block_stride_bytes);
+    set_rows(&scene, &span, 0, KEPT);
+    scene.backend->ops->kv_write(scene.backend, &scene.write);
+    ck_assert(memcmp(block, cleared, kv->block_stride_bytes) == 0);
+    rig_stop();
+}
+END_TEST
+
 SUITE(attention)
 {
+    tcase_add_loop_test(tests, clearing_a_block_leaves_exactly_the_earlier_slots, 0,
+                        COUNT_OF(shapes));
     tcase_add_loop_test(tests, attention_matches_the_textbook_form, 0, COUNT_OF(shapes));
     tcase_add_loop_test(tests, one_token_split_over_threads_gives_the_bits_of_prefill, 0,
                         COUNT_OF(shapes));

@@ -24,8 +24,8 @@ static enum status check_on(enum isa isa, uint32_t threads, const struct backend
     }
     run.backend->ops = &ops;
     enum status status = check_head_matmul(&run, err);
-    if (status == STATUS_OK)
-        status = check_latent_attention(&run, err);
+    for (enum kv_type type = 0; type < KV_TYPE_COUNT && status == STATUS_OK; type++)
+        status = check_latent_attention(&run, type, err);
     backend_destroy(run.backend);
     *digest = run.digest;
     return status;
@@ -94,26 +94,8 @@ START_TEST(a_planted_fault_is_found)
 }
 END_TEST
 
-START_TEST(clearing_a_block_of_latents_keeps_the_earlier_slots)
-{
-    enum {
-        LAYERS = 2,
-        COLUMNS = 32 + 6,
-        KEPT = 11
-    };
-    uint16_t block[LAYERS * COLUMNS][KV_BLOCK_TOKENS];
-    ck_assert_uint_eq(sizeof block, LAYERS * kv_latent_bytes(COLUMNS));
-    memset(block, 0xff, sizeof block);
-    kv_clear_slots(block, sizeof block, 0, KEPT);
-    for (size_t line = 0; line < COUNT_OF(block); line++)
-        for (size_t slot = 0; slot < KV_BLOCK_TOKENS; slot++)
-            ck_assert_uint_eq(block[line][slot], slot < KEPT ? 0xffff : 0);
-}
-END_TEST
-
 SUITE(latent)
 {
     tcase_add_test(tests, every_isa_and_thread_count_gives_one_result);
     tcase_add_loop_test(tests, a_planted_fault_is_found, 0, COUNT_OF(faults));
-    tcase_add_test(tests, clearing_a_block_of_latents_keeps_the_earlier_slots);
 }

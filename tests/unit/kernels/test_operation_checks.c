@@ -259,7 +259,7 @@ static enum status check_with(const struct backend_ops *planted, struct error *e
                          : planted->route        ? check_route(&run, err)
                          : planted->group_routes ? check_expert_matmul(&run, LAYOUT_BF16, err)
                          : planted->combine      ? check_combine(&run, err)
-                                                 : check_attention(&run, err);
+                                                 : check_attention(&run, KV_F16, err);
     backend_destroy(run.backend);
     return status;
 }
@@ -281,7 +281,8 @@ START_TEST(the_cpu_passes)
     assert_ok(check_embed(&run, LAYOUT_Q4, &err), err);
     assert_ok(check_gather(&run, &err), err);
     assert_ok(check_matmul(&run, LAYOUT_F32, &err), err);
-    assert_ok(check_attention(&run, &err), err);
+    for (enum kv_type type = 0; type < KV_TYPE_COUNT; type++)
+        assert_ok(check_attention(&run, type, &err), err);
     assert_ok(check_sampling(&run, &err), err);
     assert_ok(check_normalise(&run, &err), err);
     assert_ok(check_route(&run, &err), err);

@@ -40,7 +40,8 @@ void rig_open(struct rig *rig, struct rig_options options)
     assert_ok(backend_create_cpu(ISA_AUTO, 1, &rig->backend, &err), err);
     const size_t bytes = options.device_blocks * options.block_bytes;
     assert_ok(rig->backend->ops->allocate(rig->backend, bytes, &rig->kv.buffer, &err), err);
-    assert_ok(device_tier_create(rig->backend, &rig->kv, options.device_blocks, &rig->device, &err),
+    assert_ok(device_tier_create(rig->backend, &rig->kv, RIG_KV_FORMAT, options.device_blocks,
+                                 &rig->device, &err),
               err);
     const struct block_id model = {{options.model}};
     assert_ok(block_store_open(rig->tiers, rig->device, &model, &rig->store, &err), err);

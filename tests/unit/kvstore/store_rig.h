@@ -20,6 +20,7 @@ enum {
     ON_DISK = TIER_BIT(TIER_DISK),
 };
 
+#define RIG_KV_FORMAT ((struct kv_format){.rope_dim = 1}) /* It fits any multiple of 64 bytes. */
 #define RIG_FOLDER "kv"
 #define RIG_PART RIG_FOLDER "/shoal-kv-v1-0"
 

@@ -43,7 +43,9 @@ static void start(bool staged)
     backend->device.kind = staged ? DEVICE_CUDA : DEVICE_CPU;
     kv = (struct kv_layer){.block_stride_bytes = BLOCK_BYTES};
     assert_ok(ops.allocate(backend, (size_t)BLOCKS * BLOCK_BYTES, &kv.buffer, &err), err);
-    assert_ok(device_tier_create(backend, &kv, BLOCKS, &tier, &err), err);
+    assert_ok(
+        device_tier_create(backend, &kv, (struct kv_format){.rope_dim = 1}, BLOCKS, &tier, &err),
+        err);
     pool = device_tier_pool(tier);
     memset(heard, 0, sizeof heard);
     device_tier_observe(tier, observe, NULL);

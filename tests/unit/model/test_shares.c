@@ -46,6 +46,7 @@ START_TEST(every_layout_gives_the_logits_of_one_rank_with_equal_uneven_and_empty
     const int crossed = crossed_layouts() * TINY_SHAPES;
     make_weights(_i % TINY_SHAPES,
                  layout_sample(_i < crossed ? _i / TINY_SHAPES : crossed_layouts() + _i - crossed));
+    weights->description.kv_type = _i % KV_TYPE_COUNT;
     const uint64_t expected = run(1, 1, 0).digest;
     for (uint32_t i = 0; i < COUNT_OF(layouts); i++) {
         const uint64_t seed = (i + _i) % 2 == 0 ? 0 : i * 100 + _i;

@@ -93,7 +93,9 @@ static void open_device(struct node *node, uint32_t blocks)
     assert_ok(node->ops.allocate(node->backend, blocks * transfer.block_bytes, &node->memory, &err),
               err);
     struct kv_layer kv = {.buffer = node->memory, .block_stride_bytes = transfer.block_bytes};
-    assert_ok(device_tier_create(node->backend, &kv, blocks, &node->device, &err), err);
+    assert_ok(device_tier_create(node->backend, &kv, (struct kv_format){.rope_dim = 1}, blocks,
+                                 &node->device, &err),
+              err);
 }
 
 struct node *node_open(uint32_t device_blocks, uint32_t ram_blocks, const char *disk_folder)
