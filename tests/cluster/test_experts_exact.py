@@ -85,6 +85,14 @@ def test_an_fp8_checkpoint_gives_the_same_bits_through_the_relay_of_serve(shoal)
         assert_exact(server, answers_alone(shoal, model))
 
 
+def test_experts_whose_sizes_differ_by_layer_give_the_same_bits(shoal):
+    model = MODELS / "gguf" / "mixtral" / "model.gguf"
+    with Server(shoal, model, *pool_flags(2)) as server:
+        pool = wait_for_pool(server, lambda pool: all(host.weight_bytes for host in pool.hosts))
+        assert sum(host.weight_bytes for host in pool.hosts) == 8 * pool.expert_bytes
+        assert list(map(answer, run_together(server))) == answers_alone(shoal, model)
+
+
 @pytest.mark.parametrize(
     ("name", "flags", "status", "cause"),
     [
