@@ -4,7 +4,7 @@
 # Longest first, so that the cores finish together.
 STAGES=(pytest pytest-sanitizers tidy unit-sanitizers unit fuzz cuda portable python format shell)
 declare -A NEEDS=(
-    [pytest]='packages venv grpcurl kubernetes build-release'
+    [pytest]='packages venv grpcurl kubernetes llama-cpp build-release'
     [pytest-sanitizers]='packages venv grpcurl build-sanitizers'
     [tidy]='packages build-release build-aarch64'
     [unit-sanitizers]='packages build-sanitizers'
@@ -22,7 +22,7 @@ SKIPPED=77
 CLANG_VERSION=14 # Other versions lay code out differently and have other checks.
 
 export PATH=$PWD/.venv/bin:$PWD/.tools/bin:$PWD/.tools-kubernetes/bin:$PATH
-PATH+=:$PWD/.tools-cuda/nvidia/cu13/bin
+PATH+=:$PWD/.tools-cuda/nvidia/cu13/bin:$PWD/.tools-llama-cpp/bin
 # A sanitizer's report must not pass for the exit status 1 that a test expects.
 export ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99:print_stacktrace=1
 
@@ -99,6 +99,16 @@ prepare_kubernetes() {
     rm -rf .tools-kubernetes
     micromamba create --quiet --yes --prefix "$PWD/.tools-kubernetes" --channel conda-forge \
         "${packages[@]}"
+}
+
+# For --full: the programs that GGUF files and perplexities are compared with.
+prepare_llama_cpp() {
+    [[ ${SHOAL_TEST_FULL:-} == 1 ]] || return 0
+    type llama-quantize llama-perplexity &>/dev/null && return
+    has_command micromamba || skip "no micromamba: tests that use llama.cpp skip"
+    rm -rf .tools-llama-cpp
+    micromamba create --quiet --yes --prefix "$PWD/.tools-llama-cpp" --channel conda-forge \
+        'llama.cpp=*=cpu*'
 }
 
 build_preset() {
