@@ -60,7 +60,7 @@ static enum status parse(struct invocation *call, struct bench_options *options,
     int shape = 0;
     bool model_given = false, shape_given = false;
     const struct option_spec specs[] = {
-        {"MODEL", .help = "a Hugging Face id or a folder; leave it out to use --shape",
+        {"MODEL", .help = "a folder, a GGUF file or a Hugging Face id; leave it out to use --shape",
          .text = &options->model, .given = &model_given},
         {"shape", .help = "time generated weights of this shape, bf16 unless --quant is given",
          .choice = &shape, .choices = shapes, .given = &shape_given},

@@ -66,7 +66,8 @@ enum status command_coordinator(struct invocation *call, struct error *err)
          "has one of its own)",
          .text = &relay.advertise},
         COORDINATOR_OPTIONS(&flags),
-        {"model", "MODEL", "a model to add at the start: a Hugging Face id, or a shared folder",
+        {"model", "MODEL",
+         "a model to add at the start: a Hugging Face id, or a shared folder or GGUF file",
          .text = &model.model},
         SERVED_MODEL_OPTIONS(&model),
     };

@@ -1,6 +1,4 @@
 /* model_add.c: `shoal model add`. */
-#include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -11,6 +9,7 @@
 #include "cli/group_report.h"
 #include "cli/served_model_options.h"
 #include "cli/status_report.h"
+#include "net/hub.h"
 
 struct addition {
     struct served_model_options model;
@@ -166,13 +165,13 @@ static enum status add_model(struct admin_client *admin, void *context, struct e
     struct addition *addition = context;
     const struct served_model_options *model = &addition->model;
     /* The daemons have other working folders. */
-    char folder[PATH_MAX];
-    bool relative = model->model[0] != '/' && file_is_folder(model->model);
-    if (relative && realpath(model->model, folder) == NULL)
-        return error_errno(err, errno, "cannot find the absolute path of %s", model->model);
+    struct path absolute;
+    bool relative = model->model[0] != '/' && hub_is_local(model->model);
+    if (relative)
+        TRY(hub_absolute_path(model->model, &absolute, err));
 
     Shoal__V1__AddModelRequest request = SHOAL__V1__ADD_MODEL_REQUEST__INIT;
-    request.model = wire_string(relative ? folder : model->model);
+    request.model = wire_string(relative ? absolute.text : model->model);
     request.name = wire_string(model->name);
     request.quant = wire_string(served_model_quant(model));
     request.kv_type = wire_string(kv_type_choices[model->kv_type]);

@@ -34,7 +34,7 @@ struct weight_options {
 
 /* clang-format off */
 #define MODEL_ARGUMENT(model) \
-    {"MODEL", .help = "a Hugging Face id, with an optional @REVISION, or a folder", .text = (model)}
+    {"MODEL", .help = "a folder, a GGUF file, or a Hugging Face id: OWNER/NAME[:TAG][@REVISION]", .text = (model)}
 
 #define DEVICE_OPTIONS(options) \
     {"threads", "N", "compute threads (default: the physical cores that this process may use)", \

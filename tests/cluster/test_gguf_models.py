@@ -1,6 +1,5 @@
 """GGUF files as MODEL, from a path and from the hub, whole and split over two workers."""
 
-import os
 import shutil
 from contextlib import closing
 
@@ -43,12 +42,16 @@ def test_a_tag_is_served_with_tp_2_and_the_coordinator_keeps_only_a_header(
     assert header.stat().st_size < WHOLE.stat().st_size / 10
 
 
-def test_a_relative_link_to_a_later_part_stands_for_the_whole_model(shoal, cluster, tmp_path):
+def test_a_relative_link_to_a_later_part_stands_for_the_whole_model(
+    shoal, cluster, tmp_path, monkeypatch
+):
     """As in a snapshot of the Hugging Face cache, only the links have the parts' names."""
     for index, part in enumerate(sorted(SPLIT.glob("*.gguf"))):
         link = tmp_path / part.with_suffix(".GGUF").name
         link.symlink_to(shutil.copy(part, tmp_path / f"blob-{index}"))
-    cluster.start(model=os.path.relpath(link))
+    cluster.start(model=None)
+    monkeypatch.chdir(tmp_path)  # The daemons keep their own working folder.
+    cluster.add_model(link.name)
     assert answer(cluster.coordinator.complete(**PROBE)) == answer_alone(shoal, SPLIT)
 
 

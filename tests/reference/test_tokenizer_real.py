@@ -80,10 +80,16 @@ def test_real_vocabulary_passes_the_cases_of_llama_cpp(
     check_cases(shoal, tmp_path)
 
 
-@pytest.mark.parametrize("command_cases", [1, pytest.param(46, marks=pytest.mark.full)])
+PUBLISHED_AS_GGUF = ["gpt-2", "llama-spm", "deepseek-coder", "deepseek-llm", "starcoder"]
+
+
 @pytest.mark.parametrize(
-    "name",
-    ["gpt-2", "llama-spm", "deepseek-coder", "deepseek-llm", "starcoder", "llama-bpe", "qwen2"],
+    ("name", "command_cases"),
+    [(name, 1) for name in PUBLISHED_AS_GGUF]
+    + [
+        pytest.param(name, 46, marks=pytest.mark.full)
+        for name in [*PUBLISHED_AS_GGUF, "llama-bpe", "qwen2"]
+    ],
 )
 def test_gguf_vocabulary_passes_the_cases_of_llama_cpp(
     shoal, shared_data, tmp_path, name, command_cases

@@ -18,7 +18,7 @@ logFormat: json
 
 # A model to serve from the start. More can be added with `shoal model add`.
 model:
-  source: "" # A Hugging Face id with an optional @REVISION, or a folder under /models.
+  source: "" # OWNER/NAME[:TAG][@REVISION] on the hub, or a folder or GGUF file under /models.
   name: ""
   quant: ""
   replicas: 0 # As many as the workers allow.
