@@ -116,7 +116,7 @@ def _quantised(tensor: Tensor, name: str) -> list[Stored]:
     def zeros() -> NDArray[Any]:
         """GPTQ's usual symmetric 8, which it stores as 7; and for AWQ 7 or 8."""
         ones = _stretch(_words(), stem + "zeros", groups * rows // 8) & 0x11111111
-        return ones + np.uint32(0x77777777) if name == "awq" else np.full_like(ones, 0x77777777)
+        return np.asarray(0x77777777 + ones * (name == "awq"), np.uint32)
 
     def scales() -> NDArray[Any]:
         usual = 1 / math.sqrt(columns * (16**2 - 1) / 12)

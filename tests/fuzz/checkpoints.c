@@ -1,13 +1,10 @@
 /* checkpoints.c: the targets that size a model from its config, and then pack its weights. */
-#include "base/macros.h"
 #include "input.h"
 #include "model/load/config_shape.h"
 #include "model/load/model.h"
 #include "model/load/parameter_count.h"
 #include "sketch.h"
 #include "targets.h"
-
-#define PADDING_UNIT_BYTES (16 * KIB)
 
 /* As `model add` and `plan` do, which go by the config alone. */
 static void size_from_config(const struct model_config *config)
@@ -22,39 +19,34 @@ static void size_from_config(const struct model_config *config)
     assert(model_shape_weight_bytes(&shape, &whole) > 0);
 }
 
-static bool try_model(const char *folder, const char *path)
+static enum status try_model(const char *folder, const char *path, struct error *err)
 {
     struct model_config config;
-    struct error err;
-    if (model_config_read(path, &config, &err) != STATUS_OK)
-        return false;
+    TRY(model_config_read(path, &config, err));
     size_from_config(&config);
     /* With this limit, each pack removes the one before. */
     const struct model_options options = {.cache_dir = folder, .cache_limit_bytes = 1};
     struct model *model = NULL;
-    if (model_open(path, &options, &model, &err) != STATUS_OK)
-        return false;
+    TRY(model_open(path, &options, &model, err));
     model_close(model);
-    return true;
+    return STATUS_OK;
 }
 
-bool fuzz_safetensors(const char *folder, const uint8_t *data, size_t size)
+enum status fuzz_safetensors(const char *folder, const uint8_t *data, size_t size,
+                             struct error *err)
 {
     struct input input = {(const char *)data, size};
-    input_write(folder, "config.json", input_take_part(&input), 0);
+    input_write(folder, "config.json", input_take_part(&input));
     struct bytes expanded = {0};
     if (sketch_expand(input, &expanded))
         input = (struct input){expanded.data, expanded.size};
-    input_write(folder, "model.safetensors", input, 0);
+    input_write(folder, "model.safetensors", input);
     bytes_free(&expanded);
-    return try_model(folder, folder);
+    return try_model(folder, folder, err);
 }
 
-bool fuzz_gguf(const char *folder, const uint8_t *data, size_t size)
+enum status fuzz_gguf(const char *folder, const uint8_t *data, size_t size, struct error *err)
 {
-    if (size == 0)
-        return false;
-    const struct input input = {(const char *)data + 1, size - 1};
-    const struct path path = input_write(folder, "model.gguf", input, data[0] * PADDING_UNIT_BYTES);
-    return try_model(folder, path.text);
+    const struct path path = input_write_gguf(folder, (struct input){(const char *)data, size});
+    return try_model(folder, path.text, err);
 }

@@ -28,6 +28,12 @@ static const char *work_folder(void)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    FUZZ_TARGET(work_folder(), data, size);
+    struct error err;
+    const enum status status = FUZZ_TARGET(work_folder(), data, size, &err);
+    /* A seed that is refused early would leave the rest of its target unfuzzed, and unnoticed. */
+    if (status != STATUS_OK && getenv("FUZZ_MUST_ACCEPT") != NULL) {
+        (void)fprintf(stderr, "refused: %s\n", err.message);
+        abort();
+    }
     return 0;
 }

@@ -15,6 +15,7 @@ struct input {
 /* Takes off what comes before the next NUL, or all that is left. */
 struct input input_take_part(struct input *input);
 
-/* The file is the content, and then so many zeros. */
-struct path input_write(const char *folder, const char *name, struct input content,
-                        uint64_t zero_bytes);
+struct path input_write(const char *folder, const char *name, struct input content);
+
+/* Writes model.gguf, from an input as fuzz_gguf() takes it. */
+struct path input_write_gguf(const char *folder, struct input input);

@@ -50,9 +50,6 @@ def safetensors_seeds():
     for config in sorted(DATA.rglob("config.json")):
         if files := sorted(config.parent.glob("*.safetensors")):
             yield config.parent, compact_file(config) + b"\0" + sketch(files)
-    header = compact({"a": {"dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8]}})
-    whole_file = len(header).to_bytes(8, "little") + header + bytes(8)
-    yield DATA / "whole", compact_file(DATA / "models/llama/config.json") + b"\0" + whole_file
 
 
 def tokenizer_seeds():
@@ -67,17 +64,21 @@ def gguf_header(content):
     return content[: names[-1].end() + 512] if names else content
 
 
+def padded_header(path):
+    return bytes([path.stat().st_size // PADDING_UNIT + 1]) + gguf_header(path.read_bytes())
+
+
 def gguf_seeds():
-    for path in sorted(DATA.rglob("*.gguf")):
-        content = path.read_bytes()
-        header = gguf_header(content)
-        if len(header) < len(content) < 255 * PADDING_UNIT:
-            yield path, bytes([len(content) // PADDING_UNIT + 1]) + header
+    for path in sorted(DATA.rglob("model.gguf")):
+        yield path, padded_header(path)
 
 
-def gguf_tokenizer_seeds():
-    for path in sorted(DATA.rglob("*.gguf")):
-        yield path, gguf_header(path.read_bytes())
+def refused_seeds():
+    """A safetensors file that is no sketch, and a part of a split GGUF file without the others."""
+    header = compact({"a": {"dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8]}})
+    whole_file = len(header).to_bytes(8, "little") + header + bytes(8)
+    yield "safetensors", compact_file(DATA / "models/llama/config.json") + b"\0" + whole_file
+    yield "gguf", padded_header(min(DATA.rglob("*-00001-of-*.gguf")))
 
 
 def dictionary(pattern):
@@ -88,12 +89,15 @@ def dictionary(pattern):
 
 
 def main(folder):
-    makers = (safetensors_seeds, gguf_seeds, tokenizer_seeds, gguf_tokenizer_seeds)
+    makers = (safetensors_seeds, gguf_seeds, tokenizer_seeds, gguf_seeds)
     for (target, sources), make in zip(SOURCES.items(), makers, strict=True):
         (folder / target).mkdir(parents=True, exist_ok=True)
         (folder / f"{target}.dict").write_text(dictionary(sources))
         for source, content in make():
-            (folder / target / "-".join(source.relative_to(DATA).parts)).write_bytes(content)
+            name = ("accepted", *source.relative_to(DATA).parts)
+            (folder / target / "-".join(name)).write_bytes(content)
+    for target, content in refused_seeds():
+        (folder / target / "refused").write_bytes(content)
 
 
 if __name__ == "__main__":

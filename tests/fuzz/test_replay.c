@@ -10,7 +10,7 @@
 
 static const struct {
     const char *name;
-    bool (*run)(const char *folder, const uint8_t *data, size_t size);
+    enum status (*run)(const char *folder, const uint8_t *data, size_t size, struct error *err);
 } targets[] = {
     {"safetensors", fuzz_safetensors},
     {"gguf", fuzz_gguf},
@@ -24,15 +24,16 @@ START_TEST(found_inputs_do_no_harm)
     struct error err;
     assert_ok(path_format(&pattern, &err, SOURCE_DIR "/tests/fuzz/found/%s/*", targets[_i].name),
               err);
-    ck_assert(!targets[_i].run(".", (const uint8_t *)"", 0));
+    ck_assert_int_ne(targets[_i].run(".", (const uint8_t *)"", 0, &err), STATUS_OK);
     glob_t found = {0};
     (void)glob(pattern.text, 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         struct bytes input;
         assert_ok(file_read(found.gl_pathv[i], MIB, &input, &err), err);
-        const bool accepted = targets[_i].run(".", (const uint8_t *)input.data, input.size);
-        ck_assert_msg(accepted == (strstr(found.gl_pathv[i], "/accepted-") != NULL), "%s is %s",
-                      found.gl_pathv[i], accepted ? "accepted" : "refused");
+        const bool accepted =
+            targets[_i].run(".", (const uint8_t *)input.data, input.size, &err) == STATUS_OK;
+        ck_assert_msg(accepted == (strstr(found.gl_pathv[i], "/accepted-") != NULL), "%s: %s",
+                      found.gl_pathv[i], accepted ? "accepted" : err.message);
         bytes_free(&input);
     }
     globfree(&found);

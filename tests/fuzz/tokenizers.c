@@ -1,9 +1,7 @@
 /* tokenizers.c: the targets that load a tokenizer, and then encode and decode with it. */
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/macros.h"
 #include "base/utf8.h"
 #include "input.h"
 #include "targets.h"
@@ -53,12 +51,10 @@ static void check_encoding(const struct tokenizer *tokenizer, struct input text,
     token_ids_free(&ids);
 }
 
-static bool try_tokenizer(const char *path, struct input text)
+static enum status try_tokenizer(const char *path, struct input text, struct error *err)
 {
     struct tokenizer *tokenizer = NULL;
-    struct error err;
-    if (tokenizer_load(path, &tokenizer, &err) != STATUS_OK)
-        return false;
+    TRY(tokenizer_load(path, &tokenizer, err));
     const uint32_t size = tokenizer_vocab_size(tokenizer), eos = tokenizer_eos_id(tokenizer);
     assert(eos == TOKEN_NONE || eos < size);
     check_encoding(tokenizer, text, false);
@@ -68,23 +64,24 @@ static bool try_tokenizer(const char *path, struct input text)
         ids[i] = i % 2 == 0 ? i / 2 : size - i / 2;
     check_decoding(tokenizer, ids, PROBED_IDS, false);
     tokenizer_destroy(tokenizer);
-    return true;
+    return STATUS_OK;
 }
 
-bool fuzz_tokenizer(const char *folder, const uint8_t *data, size_t size)
+enum status fuzz_tokenizer(const char *folder, const uint8_t *data, size_t size, struct error *err)
 {
     struct input input = {(const char *)data, size};
-    input_write(folder, "tokenizer.json", input_take_part(&input), 0);
+    input_write(folder, "tokenizer.json", input_take_part(&input));
     const struct input config = input_take_part(&input);
-    const struct path path = input_write(folder, "tokenizer_config.json", config, 0);
+    const struct path path = input_write(folder, "tokenizer_config.json", config);
     if (config.size == 0)
         unlink(path.text);
-    return try_tokenizer(folder, input);
+    return try_tokenizer(folder, input, err);
 }
 
-bool fuzz_gguf_tokenizer(const char *folder, const uint8_t *data, size_t size)
+enum status fuzz_gguf_tokenizer(const char *folder, const uint8_t *data, size_t size,
+                                struct error *err)
 {
     const struct input input = {(const char *)data, size};
-    const struct path path = input_write(folder, "model.gguf", input, 0);
-    return try_tokenizer(path.text, (struct input){MIXED_TEXT, sizeof MIXED_TEXT - 1});
+    const struct path path = input_write_gguf(folder, input);
+    return try_tokenizer(path.text, (struct input){MIXED_TEXT, sizeof MIXED_TEXT - 1}, err);
 }
