@@ -15,8 +15,8 @@ enum {
 enum status bench_model_generate(const char *shape, const struct weight_options *options,
                                  struct bench_model *out, struct error *err)
 {
-    const enum layout layout = options->quantise ? (enum layout)options->layout : LAYOUT_BF16;
-    TRY(generated_create(shape, layout, WEIGHT_SEED, &out->generated, err));
+    const enum recipe recipe = options->quantise ? (enum recipe)options->recipe : RECIPE_BF16;
+    TRY(generated_create_by_recipe(shape, recipe, WEIGHT_SEED, &out->generated, err));
     out->generated->description.kv_type = (enum kv_type)options->kv_type;
     out->weights = out->generated;
     return STATUS_OK;
@@ -30,7 +30,7 @@ enum status bench_model_load(const char *name, const struct weight_options *opti
     TRY(hub_resolve(&(struct hub_request){.model = name, .files = HUB_FILES_ALL}, &folder, err));
     const struct model_options model_options = {
         .quantise = options->quantise,
-        .layout = (enum layout)options->layout,
+        .quant.recipe = (enum recipe)options->recipe,
         .cache_dir = options->cache_dir,
         .cache_limit_bytes = options->cache_limit_bytes,
         .thread_count = thread_count,

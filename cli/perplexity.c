@@ -154,7 +154,7 @@ static enum status prepare_models(struct evaluation *run, const struct arguments
 
     /* What loses precision is for the measured model alone. */
     options.quantise = args->weights.quantise;
-    options.layout = (enum layout)args->weights.layout;
+    options.quant.recipe = (enum recipe)args->weights.recipe;
     options.kv_type = (enum kv_type)args->weights.kv_type;
     return load(&run->measured, &options, run->backend, &limits, err);
 }

@@ -60,7 +60,7 @@ static enum status read_model(struct invocation *call, struct plan_flags *flags,
     plan->assumes_f32 = !flags->weights.quantise && stored == LAYOUT_F32;
     plan->family = config.family;
     plan->weight_type =
-        layout_name(flags->weights.quantise ? (enum layout)flags->weights.layout : stored);
+        flags->weights.quantise ? recipe_names[flags->weights.recipe] : layout_name(stored);
     if (config.description.moe.gating.expert_count == 0 &&
         (flags->pool.ep > 1 || flags->pool.copies > 1))
         return usage_error(call, err,

@@ -35,7 +35,7 @@ enum status served_model_options_resolve(struct invocation *call,
 
 const char *served_model_quant(const struct served_model_options *options)
 {
-    return options->quantise ? layout_choices[options->layout] : "";
+    return options->quantise ? recipe_names[options->recipe] : "";
 }
 
 struct model_spec served_model_spec(const struct served_model_options *options)

@@ -16,7 +16,7 @@ struct served_model_options {
     const char *model; /* The command's own row sets it. */
     const char *name;
     bool quantise; /* Whether --quant was given. */
-    int layout;    /* An enum layout. */
+    int recipe;    /* An enum recipe. */
     int kv_type;   /* An index into kv_type_choices. */
     uint32_t max_context;
     uint32_t replicas;

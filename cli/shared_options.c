@@ -12,11 +12,6 @@ const char *const isa_choices[ISA_COUNT + 1] = {
     [ISA_AVX512] = "avx512", [ISA_NEON] = "neon",
 };
 
-const char *const layout_choices[LAYOUT_COUNT + 1] = {
-    [LAYOUT_F32] = "f32", [LAYOUT_F16] = "f16", [LAYOUT_BF16] = "bf16",
-    [LAYOUT_Q8] = "q8_0", [LAYOUT_Q4] = "q4_0",
-};
-
 enum status blame_option(struct invocation *call, const char *option, enum status checked,
                          struct error *err)
 {

@@ -5,10 +5,9 @@
 #include "base/thread_pool.h"
 #include "cli/options.h"
 #include "kernels/backend.h"
-#include "kernels/layout.h"
+#include "model/quantise/recipe.h"
 
-extern const char *const isa_choices[];    /* In the order of enum isa. */
-extern const char *const layout_choices[]; /* In the order of enum layout. */
+extern const char *const isa_choices[]; /* In the order of enum isa. */
 
 /* Starts as {0}. */
 struct device_options {
@@ -26,7 +25,7 @@ struct device_options {
 /* Starts as {0}. */
 struct weight_options {
     bool quantise; /* Whether --quant was given. */
-    int layout;    /* An enum layout. */
+    int recipe;    /* An enum recipe. */
     int kv_type;   /* An enum kv_type. */
     const char *cache_dir;
     uint64_t cache_limit_bytes;
@@ -45,8 +44,8 @@ struct weight_options {
      .text = &(options)->device}
 
 #define QUANT_OPTION(options) \
-    {"quant", .help = "convert the weights to this type at load", .choice = &(options)->layout, \
-     .choices = layout_choices, .given = &(options)->quantise}
+    {"quant", .help = "convert the weights to this type at load", .choice = &(options)->recipe, \
+     .choices = recipe_names, .given = &(options)->quantise}
 
 #define KV_TYPE_OPTION(options) \
     {"kv-type", .help = "how keys and values are stored", .choice = &(options)->kv_type, \

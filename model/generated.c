@@ -68,6 +68,9 @@ struct generated {
     struct model_weights weights;
     enum layout layout;
     enum layout precision; /* Values are rounded to this first. It is never the larger. */
+    const struct quantisation *quant; /* Unless NULL, it sets those two for each matrix, */
+    struct model_traits traits;
+    uint32_t layer; /* as if of this layer. */
     uint64_t random;
     char *memory;
     size_t used_bytes;
@@ -107,8 +110,12 @@ static void pack_tile(struct generated *model, uint32_t row_count, uint32_t colu
     layout_pack_tile(model->layout, model->tile_rows, row_count, columns, out);
 }
 
-static struct packed_matrix make_matrix(struct generated *model, uint32_t rows, uint32_t columns)
+static struct packed_matrix make_matrix(struct generated *model, enum matrix_role role,
+                                        uint32_t rows, uint32_t columns)
 {
+    if (model->quant != NULL && !matrix_stays_float(role))
+        model->layout = model->precision = quantisation_layout(
+            model->quant, model->traits, (struct matrix_place){role, model->layer, 0}, columns);
     const size_t tile_bytes = layout_tile_bytes(model->layout, columns);
     const float amplitude = 2.0F / sqrtf((float)columns);
     const uint32_t made_rows = rows + model->spare_rows;
@@ -128,10 +135,10 @@ static struct packed_matrix make_matrix(struct generated *model, uint32_t rows, 
 }
 
 /* Integer layouts that were given parameters get a column order, as act-order checkpoints do. */
-static struct packed_matrix make_ordered_matrix(struct generated *model, uint32_t rows,
-                                                uint32_t columns)
+static struct packed_matrix make_ordered_matrix(struct generated *model, enum matrix_role role,
+                                                uint32_t rows, uint32_t columns)
 {
-    struct packed_matrix matrix = make_matrix(model, rows, columns);
+    struct packed_matrix matrix = make_matrix(model, role, rows, columns);
     const enum layout kind = layout_kind(model->precision);
     if (kind == model->precision || (kind != LAYOUT_INT4 && kind != LAYOUT_INT8))
         return matrix;
@@ -146,13 +153,13 @@ static struct packed_matrix make_ordered_matrix(struct generated *model, uint32_
 }
 
 /* For what is never quantised. */
-static struct packed_matrix make_float_matrix(struct generated *model, uint32_t rows,
-                                              uint32_t columns)
+static struct packed_matrix make_float_matrix(struct generated *model, enum matrix_role role,
+                                              uint32_t rows, uint32_t columns)
 {
     const enum layout layout = model->layout, precision = model->precision;
     if (precision != LAYOUT_F32 && precision != LAYOUT_BF16)
         model->layout = model->precision = LAYOUT_F16;
-    const struct packed_matrix matrix = make_matrix(model, rows, columns);
+    const struct packed_matrix matrix = make_matrix(model, role, rows, columns);
     model->layout = layout;
     model->precision = precision;
     return matrix;
@@ -172,10 +179,10 @@ static struct packed_matrix shuffle_matrix(struct generated *model, struct packe
     return first;
 }
 
-static struct linear_weights make_linear(struct generated *model, uint32_t rows, uint32_t columns,
-                                         bool bias)
+static struct linear_weights make_linear(struct generated *model, enum matrix_role role,
+                                         uint32_t rows, uint32_t columns, bool bias)
 {
-    struct linear_weights linear = {make_ordered_matrix(model, rows, columns), NULL};
+    struct linear_weights linear = {make_ordered_matrix(model, role, rows, columns), NULL};
     linear.bias = bias ? make_vector(model, rows, 0.0F, 0.25F) : NULL;
     return linear;
 }
@@ -191,7 +198,7 @@ static struct moe_weights make_moe(struct generated *model, const struct shape *
 {
     const uint32_t hidden = shape->hidden_size, size = shape->expert_size;
     const uint32_t count = shape->gating.expert_count;
-    struct moe_weights moe = {.router = make_float_matrix(model, count, hidden)};
+    struct moe_weights moe = {.router = make_float_matrix(model, ROLE_ROUTER, count, hidden)};
     if (shape->gating.kind == GATING_SIGMOID)
         moe.router_bias = make_vector(model, count, 0.0F, 0.05F);
     struct expert_weights *experts = take(model, count * sizeof *experts);
@@ -201,8 +208,9 @@ static struct moe_weights make_moe(struct generated *model, const struct shape *
             if (expert > 0 && hidden * size >= REPEATED_EXPERT_WEIGHTS)
                 matrix = shuffle_matrix(model, experts != NULL ? experts->matrices[i] : matrix);
             else
-                matrix = i == EXPERT_DOWN ? make_ordered_matrix(model, hidden, size)
-                                          : make_ordered_matrix(model, size, hidden);
+                matrix = i == EXPERT_DOWN
+                             ? make_ordered_matrix(model, ROLE_EXPERT_DOWN, hidden, size)
+                             : make_ordered_matrix(model, ROLE_EXPERT_GATE + i, size, hidden);
             if (experts != NULL)
                 experts[expert].matrices[i] = matrix;
         }
@@ -219,17 +227,21 @@ static void make_latent(struct generated *model, const struct shape *shape,
     const uint32_t query_inputs = sizes->query_rank > 0 ? sizes->query_rank : hidden;
     struct packed_matrix *matrices = layer->latent.matrices;
     if (sizes->query_rank > 0) {
-        matrices[LATENT_QUERY_DOWN] = make_matrix(model, sizes->query_rank, hidden);
+        matrices[LATENT_QUERY_DOWN] =
+            make_matrix(model, ROLE_QUERY_DOWN, sizes->query_rank, hidden);
         layer->latent.query_norm = make_norm(model, sizes->query_rank, false);
     }
     layer->linears[LINEAR_QUERY] =
-        make_linear(model, heads * sizes->plain_dim, query_inputs, false);
-    matrices[LATENT_QUERY_ROPE] = make_matrix(model, heads * sizes->rope_dim, query_inputs);
-    matrices[LATENT_KV_DOWN] = make_matrix(model, sizes->kv_rank, hidden);
+        make_linear(model, ROLE_QUERY, heads * sizes->plain_dim, query_inputs, false);
+    matrices[LATENT_QUERY_ROPE] =
+        make_matrix(model, ROLE_QUERY, heads * sizes->rope_dim, query_inputs);
+    matrices[LATENT_KV_DOWN] = make_matrix(model, ROLE_KV_DOWN, sizes->kv_rank, hidden);
     layer->latent.kv_norm = make_norm(model, sizes->kv_rank, false);
-    matrices[LATENT_KEY_ROPE] = make_matrix(model, sizes->rope_dim, hidden);
-    matrices[LATENT_KEY_UP] = make_float_matrix(model, heads * sizes->kv_rank, sizes->plain_dim);
-    matrices[LATENT_VALUE_UP] = make_float_matrix(model, heads * shape->head_dim, sizes->kv_rank);
+    matrices[LATENT_KEY_ROPE] = make_matrix(model, ROLE_KV_DOWN, sizes->rope_dim, hidden);
+    matrices[LATENT_KEY_UP] =
+        make_float_matrix(model, ROLE_KEY_UP, heads * sizes->kv_rank, sizes->plain_dim);
+    matrices[LATENT_VALUE_UP] =
+        make_float_matrix(model, ROLE_VALUE_UP, heads * shape->head_dim, sizes->kv_rank);
 }
 
 static void make_heads(struct generated *model, const struct shape *shape,
@@ -239,9 +251,9 @@ static void make_heads(struct generated *model, const struct shape *shape,
     const uint32_t query = shape->head_count * shape->head_dim;
     const uint32_t kv = shape->kv_head_count * shape->head_dim;
     const bool qkv_bias = shape->qkv_bias || shape->gpt2;
-    layer->linears[LINEAR_QUERY] = make_linear(model, query, hidden, qkv_bias);
-    layer->linears[LINEAR_KEY] = make_linear(model, kv, hidden, qkv_bias);
-    layer->linears[LINEAR_VALUE] = make_linear(model, kv, hidden, qkv_bias);
+    layer->linears[LINEAR_QUERY] = make_linear(model, ROLE_QUERY, query, hidden, qkv_bias);
+    layer->linears[LINEAR_KEY] = make_linear(model, ROLE_KEY, kv, hidden, qkv_bias);
+    layer->linears[LINEAR_VALUE] = make_linear(model, ROLE_VALUE, kv, hidden, qkv_bias);
     if (shape->head_norm) {
         layer->norms[NORM_QUERY] = make_norm(model, shape->head_dim, false);
         layer->norms[NORM_KEY] = make_norm(model, shape->head_dim, false);
@@ -255,17 +267,17 @@ static void make_layer(struct generated *model, const struct shape *shape, uint3
     const uint32_t mlp = model_layer_mlp_size(&model->weights.description, index);
     layer->norms[NORM_ATTENTION] = make_norm(model, hidden, shape->gpt2);
     (shape->latent.kv_rank > 0 ? make_latent : make_heads)(model, shape, layer);
-    layer->linears[LINEAR_ATTENTION_OUT] =
-        make_linear(model, hidden, shape->head_count * shape->head_dim, shape->gpt2);
+    layer->linears[LINEAR_ATTENTION_OUT] = make_linear(
+        model, ROLE_ATTENTION_OUT, hidden, shape->head_count * shape->head_dim, shape->gpt2);
     layer->norms[NORM_MLP] = make_norm(model, hidden, shape->gpt2);
     if (model->weights.description.moe.layers[index])
         layer->moe = make_moe(model, shape);
     if (mlp == 0)
         return;
     if (!shape->gpt2)
-        layer->linears[LINEAR_GATE] = make_linear(model, mlp, hidden, false);
-    layer->linears[LINEAR_UP] = make_linear(model, mlp, hidden, shape->gpt2);
-    layer->linears[LINEAR_DOWN] = make_linear(model, hidden, mlp, shape->gpt2);
+        layer->linears[LINEAR_GATE] = make_linear(model, ROLE_GATE, mlp, hidden, false);
+    layer->linears[LINEAR_UP] = make_linear(model, ROLE_UP, mlp, hidden, shape->gpt2);
+    layer->linears[LINEAR_DOWN] = make_linear(model, ROLE_DOWN, hidden, mlp, shape->gpt2);
 }
 
 /* Each matrix starts one tile further on, so that no backend takes it for the earlier one. */
@@ -287,16 +299,21 @@ static void make_tensors(struct generated *model, const struct shape *shape)
     const uint32_t distinct =
         shape->distinct_layers > 0 ? shape->distinct_layers : shape->layer_count;
     model->spare_rows = (shape->layer_count - 1) / distinct * TILE_ROWS;
-    for (uint32_t layer = 0; layer < distinct; layer++)
+    for (uint32_t layer = 0; layer < distinct; layer++) {
+        model->layer = layer * shape->layer_count / distinct;
         make_layer(model, shape, layer);
+    }
+    model->layer = 0;
     for (uint32_t layer = distinct; layer < shape->layer_count; layer++)
         weights->layers[layer] = overlap_layer(weights->layers[layer - distinct]);
     weights->final_norm = make_norm(model, shape->hidden_size, shape->gpt2);
-    weights->output = make_matrix(model, shape->vocab_size, shape->hidden_size);
+    weights->output = make_matrix(model, ROLE_OUTPUT, shape->vocab_size, shape->hidden_size);
     weights->token_embedding =
-        shape->untied ? make_matrix(model, shape->vocab_size, shape->hidden_size) : weights->output;
+        shape->untied ? make_matrix(model, ROLE_EMBEDDING, shape->vocab_size, shape->hidden_size)
+                      : weights->output;
     if (shape->gpt2)
-        weights->position_embedding = make_matrix(model, shape->max_context, shape->hidden_size);
+        weights->position_embedding =
+            make_matrix(model, ROLE_POSITIONS, shape->max_context, shape->hidden_size);
 }
 
 static void describe(const struct shape *shape, struct model_description *out)
@@ -326,7 +343,8 @@ static void describe(const struct shape *shape, struct model_description *out)
 }
 
 static enum status create(const char *name, enum layout precision, enum layout layout,
-                          uint64_t seed, struct model_weights **out, struct error *err)
+                          const struct quantisation *quant, uint64_t seed,
+                          struct model_weights **out, struct error *err)
 {
     const struct shape *shape = shapes;
     while (strcmp(shape->name, name) != 0)
@@ -338,6 +356,9 @@ static enum status create(const char *name, enum layout precision, enum layout l
         return error_no_memory(err);
     model->layout = layout;
     model->precision = precision;
+    model->quant = quant;
+    model->traits = (struct model_traits){&model->weights.description, !shape->untied, shape->gpt2,
+                                          shape->gpt2};
     model->random = seed;
     describe(shape, &model->weights.description);
     make_tensors(model, shape);
@@ -357,13 +378,21 @@ static enum status create(const char *name, enum layout precision, enum layout l
 enum status generated_create(const char *name, enum layout layout, uint64_t seed,
                              struct model_weights **out, struct error *err)
 {
-    return create(name, layout, layout, seed, out, err);
+    return create(name, layout, layout, NULL, seed, out, err);
+}
+
+enum status generated_create_by_recipe(const char *name, enum recipe recipe, uint64_t seed,
+                                       struct model_weights **out, struct error *err)
+{
+    const enum layout layout = recipe_main_layout(recipe);
+    return create(name, layout, layout, &(struct quantisation){.recipe = recipe}, seed, out, err);
 }
 
 enum status generated_create_widened(const char *name, enum layout layout, uint64_t seed,
                                      struct model_weights **out, struct error *err)
 {
-    return create(name, layout, layout_is_integer(layout) ? LAYOUT_F16 : layout, seed, out, err);
+    return create(name, layout, layout_is_integer(layout) ? LAYOUT_F16 : layout, NULL, seed, out,
+                  err);
 }
 
 void generated_destroy(struct model_weights *weights)

@@ -13,7 +13,7 @@ static enum status read_options(const struct model_version *version, struct mode
                                 struct error *err)
 {
     options->quantise = version->quant[0] != '\0';
-    if (options->quantise && !layout_parse(version->quant, &options->layout))
+    if (options->quantise && recipe_parse(version->quant, &options->quant.recipe, err) != STATUS_OK)
         return error_set(err, STATUS_UNSUPPORTED,
                          "this worker does not know --quant %s; upgrade it", version->quant);
     if (strcmp(version->kv_type, "f16") != 0)

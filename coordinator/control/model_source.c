@@ -14,6 +14,7 @@
 #include "coordinator/control/model_weighing.h"
 #include "engine/engine.h"
 #include "model/load/text_digest.h"
+#include "model/quantise/recipe.h"
 #include "net/expert_record.h"
 #include "net/hub.h"
 
@@ -43,12 +44,9 @@ static enum status prepare_options(struct model_version *version, const struct m
                                    struct error *err)
 {
     if (is_given(spec->quant)) {
-        enum layout layout;
-        if (!layout_parse(spec->quant, &layout) || layout >= LAYOUT_FP8)
-            return error_set(err, STATUS_INVALID,
-                             "--quant must be f32, f16, bf16, q8_0 or q4_0, not '%.64s'",
-                             spec->quant);
-        snprintf(version->quant, sizeof version->quant, "%s", layout_name(layout));
+        enum recipe recipe = RECIPE_F32;
+        TRY(recipe_parse(spec->quant, &recipe, err));
+        snprintf(version->quant, sizeof version->quant, "%s", recipe_names[recipe]);
     }
     if (is_given(spec->kv_type) && strcasecmp(spec->kv_type, "f16") != 0)
         return error_set(err, STATUS_INVALID, "--kv-type must be f16, not '%.64s'", spec->kv_type);

@@ -8,7 +8,7 @@
 struct model_spec {
     const char *model;    /* A hub id with an optional "@REVISION", or a folder on this host. */
     const char *name;     /* Default: `model`, as given. */
-    const char *quant;    /* A layout's name. Default: the checkpoint's types. */
+    const char *quant;    /* A recipe's name. Default: the checkpoint's types. */
     const char *kv_type;  /* Default: "f16". */
     uint32_t max_context; /* Default: what the model and KV memory allow. */
     uint32_t replicas;    /* Default: as many as the workers allow. */

@@ -50,7 +50,7 @@ static enum status weigh_checkpoint(struct checkpoint *checkpoint,
         return error_no_memory(err);
     model->config = *config;
     struct model_options options = {.without_experts = version->pool.hosts != 0};
-    options.quantise = layout_parse(version->quant, &options.layout);
+    options.quantise = recipe_parse(version->quant, &options.quant.recipe, err) == STATUS_OK;
     struct pack_plan plan;
     enum status status = pack_plan_make(&plan, checkpoint, &options, model, err);
     if (status == STATUS_OK)

@@ -2,7 +2,7 @@
 #include "model/load/config_shape.h"
 
 #include "base/macros.h"
-#include "model/load/family.h"
+#include "model/load/layout_choice.h"
 
 static uint32_t bias_bytes(bool has_bias)
 {
@@ -14,13 +14,6 @@ static uint32_t norm_bytes(const struct model_description *model, uint32_t size)
     const uint32_t vectors = model->norm == NORM_LAYER ? 2 : 1;
     return vectors * ROUND_UP(size, TILE_ROWS) * (uint32_t)sizeof(float);
 }
-
-struct layout_choice {
-    const struct model_config *config;
-    const struct family *family;
-    bool quantise;
-    enum layout asked;
-};
 
 static enum layout stored_layout_of(const struct model_config *config, enum matrix_role role,
                                     uint32_t layer)
@@ -37,17 +30,8 @@ static enum layout packed_layout_of(const void *context, enum matrix_role role, 
     const struct layout_choice *choice = context;
     if (role == ROLE_GATE && choice->family->names->linears[LINEAR_GATE] == NULL)
         role = ROLE_UP;
-    const enum layout stored = stored_layout_of(choice->config, role, layer);
-    const enum layout layout = choice->quantise ? choice->asked : stored;
-    const bool rounds = choice->quantise && layout_is_integer(layout);
-    if (role == ROLE_OUTPUT && choice->family->fragile_output && rounds)
-        return LAYOUT_F16;
-    const bool stays_float = role == ROLE_ROUTER || role == ROLE_KEY_UP || role == ROLE_VALUE_UP;
-    if (!stays_float || layout_is_float(layout))
-        return layout;
-    if (layout_is_float(stored))
-        return stored;
-    return rounds ? LAYOUT_BF16 : LAYOUT_F32;
+    return layout_choice_of(choice, (struct matrix_place){role, layer, 0},
+                            stored_layout_of(choice->config, role, layer));
 }
 
 enum status model_config_shape(const struct model_config *config, const char *quant,
@@ -55,9 +39,10 @@ enum status model_config_shape(const struct model_config *config, const char *qu
 {
     const struct family *family = NULL;
     TRY(family_find(config->family, &family, err));
-    struct layout_choice choice = {config, family, .quantise = quant[0] != '\0'};
-    if (choice.quantise && !layout_parse(quant, &choice.asked))
-        return error_set(err, STATUS_INVALID, "there is no quantisation called '%.64s'", quant);
+    struct quantisation asked = {0};
+    const struct layout_choice choice = {config, family, quant[0] != '\0' ? &asked : NULL};
+    if (choice.quant != NULL)
+        TRY(recipe_parse(quant, &asked.recipe, err));
     const struct model_description *model = &config->description;
     const uint32_t hidden = model->hidden_size;
     *out = model_shape_of_layouts(model, (struct shape_layouts){packed_layout_of, &choice});

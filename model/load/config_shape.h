@@ -4,6 +4,6 @@
 #include "model/load/config.h"
 #include "model/shape.h"
 
-/* `quant` names a layout, or is empty for the type that the config says its checkpoint has. */
+/* `quant` names a recipe, or is empty for the type that the config says its checkpoint has. */
 enum status model_config_shape(const struct model_config *config, const char *quant,
                                struct model_shape *out, struct error *err);

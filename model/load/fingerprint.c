@@ -9,12 +9,39 @@
 #include "base/gguf_path.h"
 #include "base/macros.h"
 #include "model/load/file_digest.h"
+#include "model/quantise/calibration.h"
+#include "model/quantise/overrides.h"
+#include "model/quantise/rounding.h"
 
 _Static_assert((int)MODEL_FINGERPRINT_BYTES == (int)SHA256_BYTES, "a fingerprint is a SHA-256");
 
 static void add_text(struct sha256 *hash, const char *text)
 {
     sha256_field(hash, text, strlen(text));
+}
+
+/* A new quantiser gives other weights, so its version is part of the recipe. */
+static void add_quantisation(struct sha256 *hash, const struct quantisation *quant)
+{
+    const uint32_t override_count = quant->overrides != NULL ? quant->overrides->count : 0;
+    const bool searches = quantisation_searches(quant);
+    char recipe[64];
+    const size_t length =
+        (size_t)snprintf(recipe, sizeof recipe, "%s %d%s", recipe_names[quant->recipe],
+                         LAYOUT_VERSION, quant->for_gguf ? " gguf" : "");
+    if (searches)
+        snprintf(recipe + length, sizeof recipe - length, " %d %u %d", ROUNDING_VERSION,
+                 override_count, quant->calibration != NULL);
+    add_text(hash, recipe);
+    for (uint32_t i = 0; i < override_count; i++) {
+        add_text(hash, quant->overrides->items[i].pattern);
+        add_text(hash, layout_name(quant->overrides->items[i].layout));
+    }
+    if (searches && quant->calibration != NULL) {
+        size_t size_bytes = 0;
+        const void *bytes = calibration_bytes(quant->calibration, &size_bytes);
+        sha256_field(hash, bytes, size_bytes);
+    }
 }
 
 /* An absent file adds an empty field. */
@@ -45,11 +72,10 @@ enum status fingerprint_compute(const char *folder, const struct checkpoint *che
     sha256_init(&hash);
     add_text(&hash, "shoal fingerprint 1");
 
-    /* A new quantiser gives other weights, so its version is part of the recipe. */
-    char recipe[32] = "";
     if (options->quantise)
-        snprintf(recipe, sizeof recipe, "%s %d", layout_name(options->layout), LAYOUT_VERSION);
-    add_text(&hash, recipe);
+        add_quantisation(&hash, &options->quant);
+    else
+        add_text(&hash, "");
 
     const bool self_contained = gguf_path_is_model(folder);
     for (size_t i = 0; !self_contained && i < COUNT_OF(names); i++)

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "kernels/layout.h"
 #include "model/load/config.h"
+#include "model/quantise/recipe.h"
 #include "model/weights.h"
 
 enum {
@@ -16,8 +17,8 @@ enum {
 
 /* {0} is a valid set of options. */
 struct model_options {
-    bool quantise; /* Give matrices `layout`; otherwise each keeps its checkpoint's type. */
-    enum layout layout;
+    bool quantise; /* Convert matrices by `quant`; otherwise each keeps its checkpoint's type. */
+    struct quantisation quant;
     const char *cache_dir;      /* NULL for $XDG_CACHE_HOME/shoal or ~/.cache/shoal. */
     uint64_t cache_limit_bytes; /* For all packs together; 0 for a quarter of the file system. */
     uint32_t thread_count;      /* For packing; 0 for one. */

@@ -6,9 +6,11 @@
 
 #include "base/macros.h"
 #include "model/load/fp8_tensor.h"
+#include "model/quantise/rounding.h"
 
 enum {
     TRANSPOSED_BAND_ROWS = 8 * TILE_ROWS, /* Each column is one read, so take many rows at once. */
+    NORM_ROWS = 2, /* After the band in its scratch: the weight and the bias of its input norm. */
 };
 
 /* Rows of an entry that follow each other in its source too. */
@@ -25,7 +27,7 @@ uint32_t pack_band_rows(const struct pack_entry *entry)
 
 size_t pack_band_scratch_floats(const struct pack_entry *entry)
 {
-    return (size_t)pack_band_rows(entry) * ROUND_UP(entry->columns, BLOCK_COLUMNS);
+    return ((size_t)pack_band_rows(entry) + NORM_ROWS) * ROUND_UP(entry->columns, BLOCK_COLUMNS);
 }
 
 /* From `row` on, and not beyond `end`. */
@@ -105,6 +107,48 @@ static enum status copy_rows(const struct pack_entry *entry, uint32_t first, uin
     return STATUS_OK;
 }
 
+enum status pack_band_read(const struct pack_entry *entry, uint32_t index, float *out,
+                           struct error *err)
+{
+    const uint32_t first = index * pack_band_rows(entry);
+    const uint32_t rows = MIN_OF(pack_band_rows(entry), entry->rows - first);
+    for (uint32_t row = 0; row < rows;) {
+        const struct stretch stretch = stretch_at(entry, first + row, first + rows);
+        TRY(read_stretch(entry, stretch, out + (size_t)row * entry->columns, err));
+        row += stretch.rows;
+    }
+    return STATUS_OK;
+}
+
+/* Leaves `guess` without values if the entry's norm gives none. */
+static enum status guess_inputs(const struct pack_entry *entry, float *scratch,
+                                struct input_moments *guess, struct error *err)
+{
+    *guess = (struct input_moments){ROUND_UP(entry->columns, BLOCK_COLUMNS), 1, NULL};
+    if (entry->input_norm[0] == NULL)
+        return STATUS_OK;
+    memset(scratch, 0, sizeof(float) * NORM_ROWS * guess->columns);
+    for (size_t i = 0; i < NORM_ROWS; i++) {
+        const struct stored_tensor *norm = entry->input_norm[i];
+        if (norm != NULL)
+            TRY(norm->read(norm, 0, entry->columns, scratch + i * guess->columns, err));
+    }
+    guess->values = scratch;
+    if (!moments_guess_from_norm(guess, scratch + guess->columns))
+        guess->values = NULL;
+    return STATUS_OK;
+}
+
+static bool pack_tile(const struct pack_entry *entry, const struct input_moments *guess,
+                      const float *rows, uint32_t count, void *out)
+{
+    if (!entry->searched)
+        return layout_pack_tile(entry->layout, rows, count, entry->columns, out);
+    const struct input_moments *inputs = guess->values != NULL ? guess : entry->inputs;
+    return rounding_pack_tile(
+        &(struct rounding_job){entry->layout, rows, count, entry->columns, inputs, out});
+}
+
 enum status pack_band(const struct pack_entry *entry, uint32_t index, float *scratch, uint8_t *out,
                       struct error *err)
 {
@@ -114,14 +158,12 @@ enum status pack_band(const struct pack_entry *entry, uint32_t index, float *scr
         return copy_rows(entry, first, rows, out, err);
     if (entry->layout == LAYOUT_FP8 && entry->source->layout == LAYOUT_FP8)
         return copy_fp8_tile(entry, first, rows, scratch, out, err);
-    for (uint32_t row = 0; row < rows;) {
-        const struct stretch stretch = stretch_at(entry, first + row, first + rows);
-        TRY(read_stretch(entry, stretch, scratch + (size_t)row * entry->columns, err));
-        row += stretch.rows;
-    }
+    TRY(pack_band_read(entry, index, scratch, err));
+    struct input_moments guess;
+    TRY(guess_inputs(entry, scratch + (size_t)rows * entry->columns, &guess, err));
     for (uint32_t row = 0; row < rows; row += TILE_ROWS) {
-        if (!layout_pack_tile(entry->layout, scratch + (size_t)row * entry->columns,
-                              MIN_OF(TILE_ROWS, rows - row), entry->columns, out)) {
+        if (!pack_tile(entry, &guess, scratch + (size_t)row * entry->columns,
+                       MIN_OF(TILE_ROWS, rows - row), out)) {
             TRY(check_finite(entry->source, scratch, (size_t)rows * entry->columns, err));
             return error_set(err, STATUS_OUT_OF_RANGE,
                              "the tensor %s holds a value too large for %s; leave out --quant",

@@ -8,6 +8,10 @@
 uint32_t pack_band_rows(const struct pack_entry *entry);
 size_t pack_band_scratch_floats(const struct pack_entry *entry);
 
+/* Writes the rows of the band of that index as floats, in at most that much scratch. */
+enum status pack_band_read(const struct pack_entry *entry, uint32_t index, float *out,
+                           struct error *err);
+
 /* Packs the band of that index. STATUS_CORRUPT for weights that are not finite. */
 enum status pack_band(const struct pack_entry *entry, uint32_t index, float *scratch, uint8_t *out,
                       struct error *err);

@@ -78,10 +78,7 @@ static enum status add_linear(struct planner *planner, uint32_t index, enum laye
                      entry.transposed ? (struct tensor_shape){0, entry.columns, stored_rows}
                                       : (struct tensor_shape){0, stored_rows, entry.columns},
                      &entry.source));
-    /* Turned over, FP8's scales would no longer be shared along a row. */
-    entry.layout = planner_layout(planner, entry.source);
-    if (entry.transposed && layout_kind(entry.layout) == LAYOUT_FP8)
-        entry.layout = planner_float_layout(planner, entry.source);
+    planner_place(planner, &entry, (struct matrix_place){(enum matrix_role)which, index, 0});
     planner_append(planner, entry, kept);
     if (!shapes[which].bias)
         return STATUS_OK;
@@ -125,10 +122,11 @@ static enum status add_layer(struct planner *planner, uint32_t index, struct mod
                              &out->experts[(size_t)index * model->moe.gating.expert_count]);
 }
 
-static enum status add_table(struct planner *planner, const char *name, uint32_t rows,
-                             struct range kept, struct packed_matrix *matrix)
+static enum status add_table(struct planner *planner, const char *name, enum matrix_role role,
+                             uint32_t rows, struct range kept, struct packed_matrix *matrix)
 {
-    return planner_add_matrix(planner, name_of("%s%s", planner->prefix, name), rows,
+    return planner_add_matrix(planner, name_of("%s%s", planner->prefix, name),
+                              (struct matrix_place){.role = role}, rows,
                               planner->config->description.hidden_size, kept, matrix);
 }
 
@@ -152,10 +150,7 @@ static enum status add_output(struct planner *planner, struct model_weights *wei
         planner->plan->tied_pair[1] = entry.source;
         planner->plan->tied_rows = kept;
     }
-    entry.layout = planner_layout(planner, entry.source);
-    if (planner->family->fragile_output && planner->options->quantise &&
-        layout_is_integer(entry.layout))
-        entry.layout = LAYOUT_F16;
+    planner_place(planner, &entry, (struct matrix_place){.role = ROLE_OUTPUT});
     planner_append(planner, entry, kept);
     return STATUS_OK;
 }
@@ -203,11 +198,11 @@ static enum status add_model(struct planner *planner, struct model *out)
     const struct model_description *model = &planner->config->description;
     struct model_weights *weights = &out->weights;
     if (!planner->config->tied_embeddings)
-        TRY(add_table(planner, names->token_embedding, model->vocab_size,
+        TRY(add_table(planner, names->token_embedding, ROLE_EMBEDDING, model->vocab_size,
                       planner_rows_in(planner, 0, planner->share.vocab),
                       &weights->token_embedding));
     if (names->position_embedding != NULL)
-        TRY(add_table(planner, names->position_embedding, model->max_context,
+        TRY(add_table(planner, names->position_embedding, ROLE_POSITIONS, model->max_context,
                       planner_rows_in(planner, 0, (struct range){0, model->max_context}),
                       &weights->position_embedding));
     for (uint32_t layer = 0; layer < model->layer_count; layer++)
@@ -215,7 +210,8 @@ static enum status add_model(struct planner *planner, struct model *out)
     TRY(add_norm(planner, name_of("%s%s", planner->prefix, names->final_norm), model->hidden_size,
                  model->layer_count - 1, planner->config->logit_divisor, &weights->final_norm));
     TRY(add_output(planner, weights));
-    return check_all_used(planner);
+    TRY(check_all_used(planner));
+    return planner_review(planner);
 }
 
 enum status pack_plan_make(struct pack_plan *plan, const struct checkpoint *checkpoint,

@@ -7,6 +7,7 @@
 
 #include "model/load/checkpoint.h"
 #include "model/load/model.h"
+#include "model/quantise/input_moments.h"
 
 /* A matrix or a vector of the pack, and where its values come from. */
 struct pack_entry {
@@ -22,6 +23,11 @@ struct pack_entry {
     bool interleaved; /* Each run takes its even rows, then its odd ones. */
     float divisor;    /* Of a vector's values; 0 for none. */
     enum layout layout;
+    struct matrix_place place;          /* Of a matrix, as are the next three. */
+    bool searched;                      /* It is rounded by rounding_pack_tile(), */
+    const struct input_moments *inputs; /* with these, */
+    /* or else with the weight and the bias of the norm before it. Any of them may be NULL. */
+    const struct stored_tensor *input_norm[2];
     uint64_t offset_bytes, size_bytes;
     struct packed_matrix *matrix; /* What to point at the packed bytes; two of these are NULL. */
     const float **vector;

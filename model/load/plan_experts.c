@@ -61,7 +61,8 @@ static struct tensor_shape mlp_shape(const struct model_description *model, uint
 
 /* Describes one whole matrix of an expert, but for where it goes. */
 static enum status take_matrix(struct planner *planner, const struct expert_block *block,
-                               uint32_t expert, enum expert_matrix which, struct pack_entry *entry)
+                               struct expert_id id, enum expert_matrix which,
+                               struct pack_entry *entry)
 {
     const struct model_description *model = &planner->config->description;
     const struct expert_names *names = planner->family->expert_names;
@@ -72,19 +73,20 @@ static enum status take_matrix(struct planner *planner, const struct expert_bloc
         name = name_of("%s%s", block->stem.text, block->fused[which == EXPERT_DOWN]);
         shape.stack = model->moe.gating.expert_count;
         shape.rows *= which == EXPERT_DOWN ? 1 : 2;
-        entry->first_row = expert * shape.rows + (which == EXPERT_UP ? entry->rows : 0);
+        entry->first_row = id.expert * shape.rows + (which == EXPERT_UP ? entry->rows : 0);
     } else if (block->stacked) {
         name =
             name_of("%s%s%s.weight", block->stem.text, names->single[which], names->stacked_ending);
         shape.stack = model->moe.gating.expert_count;
-        entry->first_row = expert * shape.rows;
+        entry->first_row = id.expert * shape.rows;
     } else if (names->stacked_ending != NULL) {
-        name = name_of("%s%s.%u.weight", block->stem.text, names->single[which], expert);
+        name = name_of("%s%s.%u.weight", block->stem.text, names->single[which], id.expert);
     } else {
-        name = name_of("%sexperts.%u.%s.weight", block->stem.text, expert, names->single[which]);
+        name = name_of("%sexperts.%u.%s.weight", block->stem.text, id.expert, names->single[which]);
     }
     TRY(planner_take(planner, name, shape, &entry->source));
-    entry->layout = planner_layout(planner, entry->source);
+    planner_place(planner, entry,
+                  (struct matrix_place){ROLE_EXPERT_GATE + which, id.layer, id.expert});
     return STATUS_OK;
 }
 
@@ -94,8 +96,8 @@ static enum status add_expert(struct planner *planner, const struct expert_block
     for (enum expert_matrix which = 0; which < EXPERT_MATRIX_COUNT; which++) {
         struct pack_entry first;
         struct pack_entry entry;
-        TRY(take_matrix(planner, block, 0, which, &first));
-        TRY(take_matrix(planner, block, id.expert, which, &entry));
+        TRY(take_matrix(planner, block, (struct expert_id){id.layer, 0}, which, &first));
+        TRY(take_matrix(planner, block, id, which, &entry));
         if (entry.layout != first.layout)
             return error_set(planner->err, STATUS_UNSUPPORTED,
                              "a layer's experts must have one type, but %s is %s and %s is %s; "
@@ -120,7 +122,7 @@ static enum status add_router(struct planner *planner, const struct expert_block
         .rows = count, .columns = model->hidden_size, .matrix = &moe->router};
     TRY(planner_take(planner, block->router, (struct tensor_shape){0, count, entry.columns},
                      &entry.source));
-    entry.layout = planner_float_layout(planner, entry.source);
+    planner_place(planner, &entry, (struct matrix_place){ROLE_ROUTER, index, 0});
     planner_append(planner, entry, rows);
     const char *bias = planner->family->expert_names->router_bias;
     if (bias == NULL)
@@ -144,8 +146,8 @@ static enum status add_shared(struct planner *planner, const struct expert_block
             names->stacked_ending != NULL
                 ? name_of("%s%s%s", block->stem.text, names->single[which], names->shared)
                 : name_of("%s%s.%s", block->stem.text, names->shared, names->single[which]);
-        TRY(planner_add_matrix(planner, stem, shape.rows, shape.columns,
-                               planner_rows_in(planner, index, rows),
+        TRY(planner_add_matrix(planner, stem, (struct matrix_place){ROLE_GATE + which, index, 0},
+                               shape.rows, shape.columns, planner_rows_in(planner, index, rows),
                                &layer->linears[linears[which]].matrix));
     }
     return STATUS_OK;

@@ -10,13 +10,18 @@ struct latent_planner {
     struct layer_weights *layer;
 };
 
-static enum status take(const struct latent_planner *own, const char *name, uint32_t rows,
-                        uint32_t columns, struct pack_entry *entry)
+static void place(const struct latent_planner *own, struct pack_entry *entry, enum matrix_role role)
+{
+    planner_place(own->planner, entry, (struct matrix_place){role, own->index, 0});
+}
+
+static enum status take(const struct latent_planner *own, const char *name, enum matrix_role role,
+                        uint32_t rows, uint32_t columns, struct pack_entry *entry)
 {
     *entry = (struct pack_entry){.columns = columns};
     TRY(planner_take(own->planner, name_of("%s%s.weight", own->stem.text, name),
                      (struct tensor_shape){0, rows, columns}, &entry->source));
-    entry->layout = planner_layout(own->planner, entry->source);
+    place(own, entry, role);
     return STATUS_OK;
 }
 
@@ -57,13 +62,13 @@ static enum status add_query(const struct latent_planner *own)
     uint32_t inputs = own->model->hidden_size;
     struct pack_entry entry;
     if (latent->query_rank != 0) {
-        TRY(take(own, own->names->query_down, latent->query_rank, inputs, &entry));
+        TRY(take(own, own->names->query_down, ROLE_QUERY_DOWN, latent->query_rank, inputs, &entry));
         entry.rows = inputs = latent->query_rank;
         append(own, entry, LATENT_QUERY_DOWN);
         TRY(add_norm(own, own->names->query_norm, inputs, &own->layer->latent.query_norm));
         name = own->names->query_up;
     }
-    TRY(take(own, name, heads * stride, inputs, &entry));
+    TRY(take(own, name, ROLE_QUERY, heads * stride, inputs, &entry));
     entry = from_each(entry, heads, stride, 0, latent->plain_dim);
     entry.matrix = &own->layer->linears[LINEAR_QUERY].matrix;
     const struct range rows = model_share_rows(own->model, &planner->share, LINEAR_QUERY);
@@ -79,7 +84,7 @@ static enum status add_kv_down(const struct latent_planner *own)
     const struct latent_description *latent = &own->model->latent;
     const uint32_t rows = latent->kv_rank + latent->rope_dim;
     struct pack_entry entry;
-    TRY(take(own, own->names->kv_down, rows, own->model->hidden_size, &entry));
+    TRY(take(own, own->names->kv_down, ROLE_KV_DOWN, rows, own->model->hidden_size, &entry));
     append(own, from_each(entry, 1, rows, 0, latent->kv_rank), LATENT_KV_DOWN);
     entry.interleaved = own->planner->config->interleaved_rope;
     append(own, from_each(entry, 1, rows, latent->kv_rank, latent->rope_dim), LATENT_KEY_ROPE);
@@ -93,7 +98,7 @@ static enum status add_half(const struct latent_planner *own, const char *name, 
     struct pack_entry entry = {.rows = shape.stack * rows, .columns = columns};
     TRY(planner_take(own->planner, name_of("%s%s.weight", own->stem.text, name), shape,
                      &entry.source));
-    entry.layout = planner_float_layout(own->planner, entry.source);
+    place(own, &entry, which == LATENT_KEY_UP ? ROLE_KEY_UP : ROLE_VALUE_UP);
     append(own, entry, which);
     return STATUS_OK;
 }
@@ -110,11 +115,11 @@ static enum status add_kv_up(const struct latent_planner *own)
                         LATENT_VALUE_UP);
     }
     struct pack_entry entry;
-    TRY(take(own, own->names->kv_up, heads * stride, latent->kv_rank, &entry));
-    entry.layout = planner_float_layout(own->planner, entry.source);
+    TRY(take(own, own->names->kv_up, ROLE_VALUE_UP, heads * stride, latent->kv_rank, &entry));
     struct pack_entry keys = from_each(entry, heads, stride, 0, latent->kv_rank);
     keys.columns = latent->plain_dim;
     keys.transposed = true;
+    place(own, &keys, ROLE_KEY_UP);
     append(own, keys, LATENT_KEY_UP);
     append(own, from_each(entry, heads, stride, latent->plain_dim, own->model->head_dim),
            LATENT_VALUE_UP);

@@ -8,8 +8,11 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/log.h"
 #include "base/macros.h"
 #include "model/load/gguf/names.h"
+#include "model/quantise/calibration.h"
+#include "model/quantise/overrides.h"
 
 enum {
     SHAPE_TEXT_BYTES = 24 * TENSOR_MAX_RANK,
@@ -122,20 +125,106 @@ enum status planner_take(struct planner *planner, struct name name, struct tenso
     return STATUS_OK;
 }
 
-enum layout planner_layout(const struct planner *planner, const struct stored_tensor *source)
+static struct layout_choice choice_of(const struct planner *planner)
 {
-    return planner->options->quantise ? planner->options->layout : source->layout;
+    const struct model_options *options = planner->options;
+    return (struct layout_choice){planner->config, planner->family,
+                                  options->quantise ? &options->quant : NULL};
 }
 
-enum layout planner_float_layout(const struct planner *planner, const struct stored_tensor *source)
+/* Empty if no norm comes straight before that matrix. */
+static struct name input_norm_stem(const struct planner *planner, struct matrix_place place)
 {
-    const enum layout layout = planner_layout(planner, source);
-    if (layout_is_float(layout))
-        return layout;
-    if (layout_is_float(source->layout))
-        return source->layout;
-    /* Only F32 holds a code times its scale, but beside --quant's integers BF16 is fine enough. */
-    return planner->options->quantise && layout_is_integer(layout) ? LAYOUT_BF16 : LAYOUT_F32;
+    const struct tensor_names *names = planner->family->names;
+    const struct name layer = planner_layer_stem(planner, place.layer);
+    if (place.role == ROLE_QUERY && planner->config->description.latent.query_rank != 0)
+        return name_of("%s%s", layer.text, planner->family->latent_names->query_norm);
+    switch (place.role) {
+    case ROLE_QUERY:
+    case ROLE_KEY:
+    case ROLE_VALUE:
+    case ROLE_QUERY_DOWN:
+    case ROLE_KV_DOWN:
+        return name_of("%s%s", layer.text, names->norms[NORM_ATTENTION]);
+    case ROLE_GATE:
+    case ROLE_UP:
+    case ROLE_EXPERT_GATE:
+    case ROLE_EXPERT_UP:
+        return name_of("%s%s", layer.text, names->norms[NORM_MLP]);
+    case ROLE_OUTPUT:
+        return name_of("%s%s", planner->prefix, names->final_norm);
+    default:
+        return (struct name){""};
+    }
+}
+
+/* A norm of the wrong shape is refused when its own turn comes. */
+static void find_input_norm(const struct planner *planner, struct pack_entry *entry)
+{
+    const struct name stem = input_norm_stem(planner, entry->place);
+    for (size_t i = 0; stem.text[0] != '\0' && i < COUNT_OF(entry->input_norm); i++) {
+        const struct stored_tensor *tensor = checkpoint_find(
+            planner->checkpoint, name_of("%s.%s", stem.text, i == 0 ? "weight" : "bias").text);
+        if (tensor != NULL && tensor->read != NULL && tensor->rank == 1 &&
+            tensor->shape[0] == entry->columns)
+            entry->input_norm[i] = tensor;
+    }
+}
+
+void planner_place(const struct planner *planner, struct pack_entry *entry,
+                   struct matrix_place place)
+{
+    const struct layout_choice choice = choice_of(planner);
+    entry->place = place;
+    entry->layout = layout_choice_of(&choice, place, entry->source->layout);
+    /* Turned over, FP8's scales would no longer be shared along a row. */
+    if (entry->transposed && layout_kind(entry->layout) == LAYOUT_FP8)
+        entry->layout = LAYOUT_F32;
+    if (choice.quant == NULL)
+        return;
+    entry->searched = quantisation_searches(choice.quant);
+    entry->inputs = calibration_inputs(choice.quant->calibration, place);
+    if (entry->searched && entry->inputs == NULL && !layout_is_float(entry->layout))
+        find_input_norm(planner, entry);
+}
+
+static void note_choice(struct planner *planner, const struct pack_entry *entry)
+{
+    const struct layout_choice choice = choice_of(planner);
+    if (choice.quant == NULL || entry->matrix == NULL)
+        return;
+    planner->matched_overrides |=
+        overrides_matching(choice.quant->overrides, layout_choice_traits(&choice), entry->place);
+    if (layout_is_float(entry->source->layout) || layout_is_float(entry->layout))
+        return;
+    if (entry->layout != entry->source->layout)
+        planner->rounded_again_count++;
+    else if (entry->layout != layout_choice_of(&choice, entry->place, LAYOUT_F32))
+        planner->kept_count++;
+}
+
+enum status planner_review(const struct planner *planner)
+{
+    const struct quantisation *quant = choice_of(planner).quant;
+    if (quant == NULL)
+        return STATUS_OK;
+    for (uint32_t i = 0; quant->overrides != NULL && i < quant->overrides->count; i++)
+        if ((planner->matched_overrides >> i & 1U) == 0)
+            return error_set(planner->err, STATUS_INVALID,
+                             "the pattern '%s' matches no matrix that this model can quantise; "
+                             "try attention, mlp, experts, embedding, output, or a name such as "
+                             "blk.0.ffn_down",
+                             quant->overrides->items[i].pattern);
+    const char *name = recipe_names[quant->recipe];
+    if (planner->kept_count != 0)
+        log_warn("%u matrices keep their types: they are quantised already, and no larger than %s "
+                 "would make them",
+                 planner->kept_count, name);
+    if (planner->rounded_again_count != 0)
+        log_warn("%u matrices are quantised already, and %s rounds them a second time; the "
+                 "unquantised model would give a better result",
+                 planner->rounded_again_count, name);
+    return STATUS_OK;
 }
 
 static uint64_t bytes_of(const struct pack_entry *entry)
@@ -167,6 +256,7 @@ static void append(struct planner *planner, struct pack_entry entry, struct rang
 
 void planner_append(struct planner *planner, struct pack_entry entry, struct range kept)
 {
+    note_choice(planner, &entry);
     append(planner, entry, kept);
     if (entry.matrix == NULL || entry.source->column_order == NULL || !pack_entry_is_copied(&entry))
         return;
@@ -184,13 +274,14 @@ enum status planner_add_vector(struct planner *planner, struct name name, uint32
     return STATUS_OK;
 }
 
-enum status planner_add_matrix(struct planner *planner, struct name stem, uint32_t rows,
-                               uint32_t columns, struct range kept, struct packed_matrix *matrix)
+enum status planner_add_matrix(struct planner *planner, struct name stem, struct matrix_place place,
+                               uint32_t rows, uint32_t columns, struct range kept,
+                               struct packed_matrix *matrix)
 {
     struct pack_entry entry = {.rows = rows, .columns = columns, .matrix = matrix};
     TRY(planner_take(planner, name_of("%s.weight", stem.text),
                      (struct tensor_shape){0, rows, columns}, &entry.source));
-    entry.layout = planner_layout(planner, entry.source);
+    planner_place(planner, &entry, place);
     planner_append(planner, entry, kept);
     return STATUS_OK;
 }

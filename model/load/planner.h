@@ -1,7 +1,7 @@
 /* planner.h: the steps that a pack's plan is made of. Private to pack_plan.c and plan_*.c. */
 #pragma once
 
-#include "model/load/family.h"
+#include "model/load/layout_choice.h"
 #include "model/load/pack_plan.h"
 
 enum {
@@ -18,7 +18,10 @@ struct planner {
     struct family renamed;   /* What `family` points at for a GGUF model. */
     const char *config_name; /* For messages. */
     const char *prefix;
-    bool *used; /* For each of the checkpoint's tensors; may be NULL. */
+    bool *used;                 /* For each of the checkpoint's tensors; may be NULL. */
+    uint64_t matched_overrides; /* A bit for each. */
+    /* Of the matrices that --quant finds quantised, in another layout than it would give them. */
+    uint32_t kept_count, rounded_again_count;
     struct error *err;
 };
 
@@ -50,9 +53,13 @@ bool planner_has_tensor(const struct planner *planner, struct name name);
 enum status planner_take(struct planner *planner, struct name name, struct tensor_shape shape,
                          const struct stored_tensor **out);
 
-/* What --quant makes of a matrix, and of one that must stay floats. */
-enum layout planner_layout(const struct planner *planner, const struct stored_tensor *source);
-enum layout planner_float_layout(const struct planner *planner, const struct stored_tensor *source);
+/* Says which matrix an entry with a source is, and so chooses its layout and rounding. */
+void planner_place(const struct planner *planner, struct pack_entry *entry,
+                   struct matrix_place place);
+
+/* Once a whole model is planned: refuses an override that matched nothing, and warns of matrices
+ * that were quantised already. */
+enum status planner_review(const struct planner *planner);
 
 /* Adds the `kept` rows, which are whole tiles, of an entry that describes a whole matrix or vector.
  */
@@ -61,8 +68,9 @@ void planner_append(struct planner *planner, struct pack_entry entry, struct ran
 /* These take and add a tensor that is one entry. A matrix's name gets ".weight". */
 enum status planner_add_vector(struct planner *planner, struct name name, uint32_t size,
                                struct range kept, const float **vector);
-enum status planner_add_matrix(struct planner *planner, struct name stem, uint32_t rows,
-                               uint32_t columns, struct range kept, struct packed_matrix *matrix);
+enum status planner_add_matrix(struct planner *planner, struct name stem, struct matrix_place place,
+                               uint32_t rows, uint32_t columns, struct range kept,
+                               struct packed_matrix *matrix);
 
 /* In plan_latent.c: all of a layer's attention but its output. */
 enum status plan_latent_attention(struct planner *planner, uint32_t index,

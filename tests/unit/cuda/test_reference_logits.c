@@ -43,10 +43,10 @@ END_TEST
 START_TEST(logits_of_mixtures_match)
 {
     static const char *const mixtures[] = {"deepseek-v3", "granite-moe", "mixtral", "qwen3-moe"};
-    static const enum layout layouts[] = {LAYOUT_Q8, LAYOUT_Q4, LAYOUT_F16};
+    static const enum recipe recipes[] = {RECIPE_Q8_0, RECIPE_Q4_0, RECIPE_F16};
     const char *name = mixtures[_i % COUNT_OF(mixtures)];
     const struct model_options options = {.quantise = true,
-                                          .layout = layouts[_i / COUNT_OF(mixtures)]};
+                                          .quant.recipe = recipes[_i / COUNT_OF(mixtures)]};
     ck_assert_double_le(error_of(name, open_model(tiny_model(name).text, options)), 1);
 }
 END_TEST

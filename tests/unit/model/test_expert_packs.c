@@ -31,8 +31,9 @@ struct hosted {
 /* Each model unquantised, then at four bits. */
 static struct model_options options_of_case(int index)
 {
-    return (struct model_options){
-        .quantise = index >= (int)COUNT_OF(names), .layout = LAYOUT_Q4, .cache_dir = "cache"};
+    return (struct model_options){.quantise = index >= (int)COUNT_OF(names),
+                                  .quant.recipe = RECIPE_Q4_0,
+                                  .cache_dir = "cache"};
 }
 
 static struct expert_source *open_source(const char *name, struct model_options options)
@@ -183,19 +184,20 @@ END_TEST
 static const struct {
     const char *name;
     bool quantise;
+    enum recipe recipe;
     enum layout matrices, router, kv_up;
 } layouts[] = {
-    {"deepseek-v3", true, LAYOUT_Q4, LAYOUT_BF16, LAYOUT_BF16},
-    {"deepseek-v3", true, LAYOUT_F32, LAYOUT_F32, LAYOUT_F32},
-    {"deepseek-v3-fp8", false, LAYOUT_FP8, LAYOUT_BF16, LAYOUT_F32},
-    {"deepseek-v3-fp8", true, LAYOUT_Q8, LAYOUT_BF16, LAYOUT_BF16},
+    {"deepseek-v3", true, RECIPE_Q4_0, LAYOUT_Q4, LAYOUT_BF16, LAYOUT_BF16},
+    {"deepseek-v3", true, RECIPE_F32, LAYOUT_F32, LAYOUT_F32, LAYOUT_F32},
+    {"deepseek-v3-fp8", false, 0, LAYOUT_FP8, LAYOUT_BF16, LAYOUT_F32},
+    {"deepseek-v3-fp8", true, RECIPE_Q8_0, LAYOUT_Q8, LAYOUT_BF16, LAYOUT_BF16},
 };
 
 START_TEST(routers_and_kv_b_stay_floats)
 {
-    struct model *model = open_model(
-        tiny_model(layouts[_i].name).text,
-        (struct model_options){.quantise = layouts[_i].quantise, .layout = layouts[_i].matrices});
+    struct model *model = open_model(tiny_model(layouts[_i].name).text,
+                                     (struct model_options){.quantise = layouts[_i].quantise,
+                                                            .quant.recipe = layouts[_i].recipe});
     const struct layer_weights *layer = &model->weights.layers[1];
     ck_assert_int_eq(layer->moe.experts[3].matrices[EXPERT_DOWN].layout, layouts[_i].matrices);
     ck_assert_int_eq(layer->latent.matrices[LATENT_QUERY_ROPE].layout, layouts[_i].matrices);

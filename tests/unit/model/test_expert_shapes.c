@@ -33,7 +33,7 @@ START_TEST(a_shape_weighs_what_its_packs_do_with_and_without_experts)
     const struct path folder = tiny_model(names[_i / COUNT_OF(quants)]);
     const char *quant = quants[_i % COUNT_OF(quants)];
     struct model_options options = {.cache_dir = "cache"};
-    options.quantise = layout_parse(quant, &options.layout);
+    options.quantise = recipe_parse(quant, &options.quant.recipe, &err) == STATUS_OK;
     struct model *whole = open_model(folder.text, options);
     const struct model_description *model = &whole->config.description;
     struct model_shape shape;

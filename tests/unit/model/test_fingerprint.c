@@ -99,9 +99,9 @@ START_TEST(fingerprint_follows_contents_and_recipe_alone)
     ck_assert(same(seen[0], fingerprint_of(tiny_model("llama").text, plain)));
     ck_assert_uint_eq(find_files("cache/packs/*.pack", NULL), 1);
 
-    struct model_options options = {.quantise = true, .layout = LAYOUT_Q8};
+    struct model_options options = {.quantise = true, .quant.recipe = RECIPE_Q8_0};
     seen[count++] = fingerprint_of("model", options);
-    options.layout = LAYOUT_Q4;
+    options.quant.recipe = RECIPE_Q4_0;
     seen[count++] = fingerprint_of("model", options);
     write_text("model/tokenizer.json", "{}");
     seen[count++] = fingerprint_of("model", plain);

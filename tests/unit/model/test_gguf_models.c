@@ -32,7 +32,7 @@ static const struct {
     {"gguf/deepseek-lite", "deepseek_v3"},
 };
 static const struct model_options as_stored = {.cache_dir = "cache"};
-static const struct model_options as_floats = {.quantise = true, .layout = LAYOUT_F32};
+static const struct model_options as_floats = {.quantise = true, .quant.recipe = RECIPE_F32};
 static const struct self_check_script script = {
     {21, 5}, .chunk_tokens = 20, .decoded_tokens = 1, .together = true};
 static struct error err;
@@ -160,7 +160,7 @@ START_TEST(the_config_alone_gives_the_sizes_and_the_parameters)
     struct model *whole = open_model(path.text, as_stored);
     struct model *pooled = open_model(path.text, (struct model_options){.without_experts = true});
     struct model *rounded =
-        open_model(path.text, (struct model_options){.quantise = true, .layout = LAYOUT_Q8});
+        open_model(path.text, (struct model_options){.quantise = true, .quant.recipe = RECIPE_Q8_0});
     check_shape(whole, "", false);
     check_shape(pooled, "", true);
     check_shape(rounded, "q8_0", false);

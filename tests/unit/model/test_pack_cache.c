@@ -137,8 +137,8 @@ START_TEST(quant_converts_the_embedding_and_the_head)
 {
     struct path folder = tiny_model("llama");
     struct model *exact = open_model(folder.text, plain);
-    struct model *small =
-        open_model(folder.text, (struct model_options){.quantise = true, .layout = LAYOUT_Q4});
+    struct model *small = open_model(
+        folder.text, (struct model_options){.quantise = true, .quant.recipe = RECIPE_Q4_0});
     assert_quantised_from(&small->weights.output, &exact->weights.output);
     assert_quantised_from(&small->weights.token_embedding, &exact->weights.token_embedding);
     model_close(exact);
@@ -150,8 +150,8 @@ START_TEST(quant_converts_all_of_gpt2_but_its_head)
 {
     struct path folder = tiny_model("gpt2");
     struct model *exact = open_model(folder.text, plain);
-    struct model *small =
-        open_model(folder.text, (struct model_options){.quantise = true, .layout = LAYOUT_Q4});
+    struct model *small = open_model(
+        folder.text, (struct model_options){.quantise = true, .quant.recipe = RECIPE_Q4_0});
     ck_assert_int_eq(small->weights.output.layout, LAYOUT_F16);
     assert_quantised_from(&small->weights.position_embedding, &exact->weights.position_embedding);
     for (int i = 0; i < LAYER_LINEAR_COUNT; i++)

@@ -40,19 +40,19 @@ START_TEST(unquantised_logits_match)
 }
 END_TEST
 
-static void check_quantised(const char *name, enum layout layout, double tolerance)
+static void check_quantised(const char *name, enum recipe recipe, double tolerance)
 {
-    struct model *model = open_model(tiny_model(name).text,
-                                     (struct model_options){.quantise = true, .layout = layout});
-    ck_assert_double_le(measure(name, layout_name(layout), &model->weights).relative_rms,
+    struct model *model = open_model(
+        tiny_model(name).text, (struct model_options){.quantise = true, .quant.recipe = recipe});
+    ck_assert_double_le(measure(name, recipe_names[recipe], &model->weights).relative_rms,
                         tolerance);
     model_close(model);
 }
 
 START_TEST(quantised_logits_are_near)
 {
-    check_quantised(names[_i], LAYOUT_Q8, Q8_RELATIVE_RMS);
-    check_quantised(names[_i], LAYOUT_Q4, Q4_RELATIVE_RMS);
+    check_quantised(names[_i], RECIPE_Q8_0, Q8_RELATIVE_RMS);
+    check_quantised(names[_i], RECIPE_Q4_0, Q4_RELATIVE_RMS);
 }
 END_TEST
 
@@ -67,8 +67,8 @@ END_TEST
 /* Only the 8-bit activations differ then, so four bits get the tolerance of eight. */
 START_TEST(mixtures_match_transformers_on_the_same_quantised_weights)
 {
-    check_quantised(mixtures[_i], LAYOUT_Q8, Q8_RELATIVE_RMS);
-    check_quantised(mixtures[_i], LAYOUT_Q4, Q8_RELATIVE_RMS);
+    check_quantised(mixtures[_i], RECIPE_Q8_0, Q8_RELATIVE_RMS);
+    check_quantised(mixtures[_i], RECIPE_Q4_0, Q8_RELATIVE_RMS);
 }
 END_TEST
 
@@ -225,8 +225,9 @@ START_TEST(both_tolerances_reject_a_fault_planted_in_a_mixture)
 {
     const struct fault *fault = &mixture_faults[_i];
     struct model *exact = open_unquantised(fault->model);
-    struct model *small = open_model(tiny_model(fault->model).text,
-                                     (struct model_options){.quantise = true, .layout = LAYOUT_Q4});
+    struct model *small =
+        open_model(tiny_model(fault->model).text,
+                   (struct model_options){.quantise = true, .quant.recipe = RECIPE_Q4_0});
     fault->plant(&exact->weights);
     fault->plant(&small->weights);
     ck_assert_double_gt(measure(fault->model, fault->label, &exact->weights).max, MAX_ERROR);

@@ -25,13 +25,14 @@ static uint64_t digest_of(const struct thread_group_plan *plan)
 START_TEST(ranks_that_open_only_their_shares_give_the_logits_of_the_whole)
 {
     static const struct group_layout layouts[] = {{3, 1}, {2, 2}};
-    static const enum layout types[] = {LAYOUT_F16, LAYOUT_Q8, LAYOUT_Q4};
+    static const enum recipe types[] = {RECIPE_F16, RECIPE_Q8_0, RECIPE_Q4_0};
     const struct path folder = tiny_model(names[_i]);
-    struct model_options options = {.quantise = true, .layout = types[_i % COUNT_OF(types)]};
+    struct model_options options = {.quantise = true, .quant.recipe = types[_i % COUNT_OF(types)]};
     struct model *whole = open_model(folder.text, options);
     ck_assert_uint_eq(whole->whole_packed_bytes, whole->packed_bytes);
     struct model_shape shape;
-    assert_ok(model_config_shape(&whole->config, layout_name(options.layout), &shape, &err), err);
+    assert_ok(model_config_shape(&whole->config, recipe_names[options.quant.recipe], &shape, &err),
+              err);
     struct thread_group_plan plan =
         thread_group_plan(&whole->weights, (struct group_layout){1, 1}, 0);
     const uint64_t expected = digest_of(&plan);
