@@ -87,18 +87,26 @@ static enum status check_model(const struct model_weights *weights, uint64_t *di
 struct family {
     const char *shape;
     enum layout layout;
+    enum kv_type kv_type;
 };
 
 /* Each family takes another layout, which covers them all in little time. */
 static const struct family dense_families[] = {
-    {"tiny-llama", LAYOUT_Q4},  {"tiny-mistral", LAYOUT_Q8}, {"tiny-qwen2", LAYOUT_BF16},
-    {"tiny-qwen3", LAYOUT_F16}, {"tiny-gpt2", LAYOUT_F32},
+    {"tiny-llama", LAYOUT_Q4, KV_F16},   {"tiny-mistral", LAYOUT_Q8, KV_F16},
+    {"tiny-qwen2", LAYOUT_BF16, KV_F16}, {"tiny-qwen3", LAYOUT_F16, KV_F16},
+    {"tiny-gpt2", LAYOUT_F32, KV_F16},
 };
 
 static const struct family mixtures[] = {
-    {"tiny-moe", LAYOUT_Q4},
-    {"tiny-moe-shared", LAYOUT_FP8},
-    {"tiny-latent", LAYOUT_Q8},
+    {"tiny-moe", LAYOUT_Q4, KV_F16},
+    {"tiny-moe-shared", LAYOUT_FP8, KV_F16},
+    {"tiny-latent", LAYOUT_Q8, KV_F16},
+};
+
+static const struct family kv_types[] = {
+    {"tiny-qwen2", LAYOUT_Q8, KV_BF16},
+    {"tiny-latent", LAYOUT_Q4, KV_Q8},
+    {"tiny-mistral", LAYOUT_Q4, KV_Q4},
 };
 
 static enum status check_families(const struct family *families, size_t count, uint64_t recorded,
@@ -108,13 +116,17 @@ static enum status check_families(const struct family *families, size_t count, u
     for (const struct family *family = families; family < families + count; family++) {
         struct model_weights *weights = NULL;
         TRY(generated_create(family->shape, family->layout, SEED, &weights, err));
+        weights->description.kv_type = family->kv_type;
+        char subject[80];
+        (void)snprintf(subject, sizeof subject,
+                       family->kv_type == KV_F16 ? "%s at %s" : "%s at %s, with %s KV",
+                       family->shape, layout_name(family->layout), kv_type_names[family->kv_type]);
         uint64_t digest = 0;
         enum status status = check_model(weights, &digest, err);
         generated_destroy(weights);
         if (status != STATUS_OK)
-            return error_prefix(err, "%s at %s", family->shape, layout_name(family->layout));
-        printf("ok       %s at %s: one result across ISAs, threads, batches and shards\n",
-               family->shape, layout_name(family->layout));
+            return error_prefix(err, "%s", subject);
+        printf("ok       %s: one result across ISAs, threads, batches and shards\n", subject);
         (void)fflush(stdout);
         total = random_mix(total + digest);
     }
@@ -131,8 +143,9 @@ static enum status selftest_cpu(struct error *err)
     TRY(check_kernels(err));
     TRY(check_families(dense_families, COUNT_OF(dense_families), CPU_SELFTEST_DIGEST, err));
     TRY(check_families(mixtures, COUNT_OF(mixtures), CPU_MIXTURE_DIGEST, err));
-    printf("digest %016" PRIx64 " %016" PRIx64 "\n", (uint64_t)CPU_SELFTEST_DIGEST,
-           (uint64_t)CPU_MIXTURE_DIGEST);
+    TRY(check_families(kv_types, COUNT_OF(kv_types), CPU_KV_DIGEST, err));
+    printf("digest %016" PRIx64 " %016" PRIx64 " %016" PRIx64 "\n", (uint64_t)CPU_SELFTEST_DIGEST,
+           (uint64_t)CPU_MIXTURE_DIGEST, (uint64_t)CPU_KV_DIGEST);
     return STATUS_OK;
 }
 

@@ -16,6 +16,7 @@
 #define CPU_NUMERICS_CLASS "cpu-1"
 #define CPU_SELFTEST_DIGEST 0x5861e75a93778bddU
 #define CPU_MIXTURE_DIGEST 0xfae17b36ee4ed740U
+#define CPU_KV_DIGEST 0x26c9ef75f67c4ff4U
 
 enum {
     SUM_LANES = 32,

@@ -144,7 +144,7 @@ DEVICE_INLINE void run_task(const attention_arguments &args, const attention_tas
 /* A block runs one wide task. How many narrow ones there are depends on positions, so their
  * blocks take turns until none is left. */
 template <typename Shape>
-__global__ void __launch_bounds__(Shape::THREADS)
+__global__ void __launch_bounds__(Shape::THREADS, Shape::MIN_BLOCKS)
     attend(const __grid_constant__ attention_arguments args)
 {
     task_cursor cursor = {};

@@ -16,6 +16,8 @@ template <uint32_t DIM_, bool WIDE_> struct attention_shape {
     static constexpr bool WIDE = WIDE_;
     static constexpr uint32_t WARPS = WIDE ? 4 : 1;
     static constexpr uint32_t THREADS = WARPS * WARP_LANES;
+    /* For each SM. Left to itself, the assembler spills to fit one more of the smallest. */
+    static constexpr uint32_t MIN_BLOCKS = WIDE && DIM == 32 ? 3 : 1;
     /* A band is the 16 queries of one mma. Two share each load of keys, if registers allow. */
     static constexpr uint32_t BANDS = WIDE && DIM <= 128 ? 2 : 1;
     static constexpr uint32_t WARP_QUERIES = BANDS * MMA_ROWS;

@@ -24,7 +24,7 @@ struct product {
     const char *lines; /* The first that counts. */
     const uint16_t *scales;
     uint32_t first_slot;
-    size_t fetch_bytes; /* How far each stream moves on for a line. */
+    size_t fetch_bytes; /* How far the streams move on with each fetch. */
 };
 
 /* In bytes. A line is one element of every slot's key, or one slot's value. */
@@ -57,8 +57,14 @@ INLINE void add_line(enum lines kind, const char *line, size_t width, const floa
             holds_inputs ? load_line(kind, line, p * LANES) : vector_of(in[p * in_stride]);
         UNROLL
         for (size_t h = 0; h < MIN_OF(rows, width); h++)
-            vector_accumulate(holds_inputs ? &sums[h][p] : &sums[p][h], held[h], passing);
+            vector_accumulate(&sums[holds_inputs ? h : p][holds_inputs ? p : h], held[h], passing);
     }
+}
+
+INLINE void fetch(const struct product *product, size_t index)
+{
+    __builtin_prefetch((const char *)product->args->upcoming[index % FETCH_STREAMS] +
+                       index * product->fetch_bytes);
 }
 
 /* `rows` rows by `width` vectors of the product, with the sums in registers. */
@@ -78,10 +84,19 @@ INLINE void multiply_patch(enum lines kind, const struct product *product, const
                              : vector_load(out + r * out_stride + v * LANES);
     }
     const char *line = product->lines + place_of(kind, 0, column);
-    for (size_t i = 0, fetched = 0; i < depth; i++, fetched += product->fetch_bytes) {
-        __builtin_prefetch((const char *)args->upcoming[i % FETCH_STREAMS] + fetched);
-        add_line(kind, line + place_of(kind, i, 0), width, in + i, in_stride, rows, sums);
+    size_t fetches = kind == LINES_BF16 ? 0 : FETCH_STREAMS;
+    for (const char *end = line + place_of(kind, depth & ~1U, 0); line < end;
+         line += place_of(kind, 2, 0), in += 2) {
+        fetch(product, fetches++);
+        add_line(kind, line, width, in, in_stride, rows, sums);
+        /* Hiding the pointers keeps the two lines from competing for registers. */
+        __asm__ volatile("" : "+r"(line), "+r"(in));
+        if (kind == LINES_BF16)
+            fetch(product, fetches++);
+        add_line(kind, line + place_of(kind, 1, 0), width, in + 1, in_stride, rows, sums);
     }
+    if (depth % 2 != 0)
+        add_line(kind, line, width, in, in_stride, rows, sums);
     UNROLL
     for (size_t v = 0; v < width; v++) {
         UNROLL
@@ -123,17 +138,28 @@ INLINE void multiply_rows(enum lines kind, const struct product *product, size_t
 
 INLINE void multiply(enum lines kind, const struct product product)
 {
+    const size_t rows = product.args->rows, rest = rows % PATCH_ROWS;
+    /* A quarter of a group is a little more than a fetch for each two lines brings. */
     UNROLL
-    for (size_t rows = 1; rows < PATCH_ROWS; rows++)
-        if (product.args->rows % PATCH_ROWS == rows)
-            multiply_rows(kind, &product, 0, rows);
-    for (size_t row = product.args->rows % PATCH_ROWS; row < product.args->rows; row += PATCH_ROWS)
+    for (size_t stream = 0; stream < FETCH_STREAMS && kind != LINES_BF16; stream++)
+        fetch(&product, stream);
+    if (rest == 1)
+        multiply_rows(kind, &product, 0, 1);
+    else if (rest == 2)
+        multiply_rows(kind, &product, 0, 2);
+    else if (rest == 3)
+        multiply_rows(kind, &product, 0, 3);
+    else if (rest == 4)
+        multiply_rows(kind, &product, 0, 4);
+    else if (rest == 5)
+        multiply_rows(kind, &product, 0, 5);
+    for (size_t row = rest; row < rows; row += PATCH_ROWS)
         multiply_rows(kind, &product, row, PATCH_ROWS);
 }
 
 static size_t fetch_bytes_of(enum kv_type type)
 {
-    return DIV_UP(kv_group_bytes(type), (size_t)FETCH_STREAMS * KV_GROUP_ELEMENTS);
+    return CACHE_LINE_BYTES / FETCH_STREAMS / (type == KV_Q4 ? 2 : 1);
 }
 
 /* A group's levels as bytes: its own, or those in `room`. */
