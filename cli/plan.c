@@ -291,8 +291,7 @@ enum status command_plan(struct invocation *call, struct error *err)
     struct layout_plan plan = {.batch = 1, .workers.workers_per_host = DEFAULT_WORKERS_PER_HOST};
     struct layout_question *question = &plan.workers;
     const struct option_spec options[] = {
-        {"MODEL",
-         .help = "a Hugging Face id, with an optional @REVISION, a folder or a config file",
+        {"MODEL", .help = "a folder, a GGUF file, a config file, or a Hugging Face id",
          .text = &plan.model},
         {"workers", "N", "workers that it may use (default: the fewest that it fits)",
          .integer = &question->worker_count, .min = 1, .max = CLUSTER_MAX_WORKERS},
