@@ -31,6 +31,7 @@ SUBCOMMAND(model, add, "Have a cluster serve a model, or change or replace one")
 SUBCOMMAND(model, list, "List the models of a cluster")
 SUBCOMMAND(model, remove, "Stop serving a model, once its streams have ended")
 COMMAND(plan, "Size a model from its config, and recommend how to split it over workers")
+COMMAND(quantize, "Write a model as a quantised GGUF file")
 COMMAND(pull, "Download or refresh a model, and print its folder")
 
 /* Text */

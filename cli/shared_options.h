@@ -35,9 +35,12 @@ struct weight_options {
 #define MODEL_ARGUMENT(model) \
     {"MODEL", .help = "a folder, a GGUF file, or a Hugging Face id: OWNER/NAME[:TAG][@REVISION]", .text = (model)}
 
-#define DEVICE_OPTIONS(options) \
+#define THREADS_OPTION(options) \
     {"threads", "N", "compute threads (default: the physical cores that this process may use)", \
-     .integer = &(options)->threads, .min = 1, .max = THREAD_POOL_MAX_THREADS}, \
+     .integer = &(options)->threads, .min = 1, .max = THREAD_POOL_MAX_THREADS}
+
+#define DEVICE_OPTIONS(options) \
+    THREADS_OPTION(options), \
     {"isa", .help = "the CPU kernels to use; all give the same bits", \
      .choice = &(options)->isa, .choices = isa_choices}, \
     {"device", "DEVICE", "auto (the default: a GPU if there is one), cpu, cuda:N or cuda:all", \

@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c quantise/*.c quantise/simd/*.c)
 set(links shoal_kernels shoal_moe)
 if(SHOAL_CLUSTER)
-  file(GLOB_RECURSE loaders CONFIGURE_DEPENDS load/*.c)
+  file(GLOB_RECURSE loaders CONFIGURE_DEPENDS load/*.c export/*.c)
   list(APPEND sources ${loaders})
   list(APPEND links PkgConfig::XXHASH)
 endif()

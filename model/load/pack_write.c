@@ -8,13 +8,13 @@
 
 #include "base/file.h"
 #include "base/thread_pool.h"
+#include "base/writeback.h"
 #include "model/load/cancel.h"
 #include "model/load/pack_band.h"
 
 enum {
     MAX_THREADS = 16, /* Each holds a band of floats, and more would only wait for the disk. */
     WINDOW_SLACK_BYTES = 4 * PACK_PIECE_BYTES,
-    MAX_UNSAVED_BYTES = 16 * PACK_PIECE_BYTES,
     COMPARED_VALUES = 8192,
 };
 
@@ -53,22 +53,6 @@ static void pack_band_task(void *context, uint32_t task, uint32_t thread)
         pack_band(writer->entry, writer->first_band + task, packer->band, out, &packer->err);
 }
 
-/* The disk works while we pack, but may not fall far behind: pages that wait for it cannot be
- * reclaimed, and could fill a cgroup. A failure that this wait sees, the closing fsync would not.
- */
-static enum status keep_pace_with_disk(const struct writer *writer, size_t new_bytes,
-                                       struct error *err)
-{
-    const off_t start = (off_t)writer->written_bytes;
-    sync_file_range(writer->fd, start, (off_t)new_bytes, SYNC_FILE_RANGE_WRITE);
-    const off_t due_bytes = start + (off_t)new_bytes - MAX_UNSAVED_BYTES;
-    if (due_bytes > 0 &&
-        sync_file_range(writer->fd, 0, due_bytes, SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
-        errno != ENOSYS && errno != EINVAL && errno != EPERM && errno != EOPNOTSUPP)
-        return error_errno(err, errno, "cannot write %s", writer->name);
-    return STATUS_OK;
-}
-
 /* Writes the window's first bytes, and moves the rest to its start. */
 static enum status drain(struct writer *writer, size_t bytes, struct error *err)
 {
@@ -79,7 +63,7 @@ static enum status drain(struct writer *writer, size_t bytes, struct error *err)
     for (size_t at = 0; at < bytes; at += PACK_PIECE_BYTES)
         *checksum++ = XXH3_64bits(writer->window + at, MIN_OF(bytes - at, PACK_PIECE_BYTES));
     TRY(file_write_fd(writer->fd, writer->name, writer->window, bytes, err));
-    TRY(keep_pace_with_disk(writer, bytes, err));
+    TRY(writeback_keep_pace(writer->fd, writer->name, writer->written_bytes, bytes, err));
     writer->written_bytes += bytes;
     writer->filled_bytes -= bytes;
     memmove(writer->window, writer->window + bytes, writer->filled_bytes);
