@@ -34,24 +34,16 @@ struct halved_input_block {
     X(LAYOUT_INT4, int4, total, sizeof(struct input_block))       \
     X(LAYOUT_INT8, int8, q8_total, Q8_INPUT_BLOCK_BYTES)
 
-/* X(kind, name). Their inputs stay floats. */
-#define FLOAT_KERNELS(X) \
-    X(LAYOUT_F32, f32)   \
-    X(LAYOUT_F16, f16)   \
-    X(LAYOUT_BF16, bf16) \
-    X(LAYOUT_FP8, fp8)   \
-    X(LAYOUT_NF4, nf4)   \
-    X(LAYOUT_FP4, fp4)
-
 prepare_function KERNEL(prepare_float), KERNEL(prepare_q8), KERNEL(prepare_q8_total),
     KERNEL(prepare_q4), KERNEL(prepare_q5), KERNEL(prepare_total), KERNEL(prepare_q2_k),
     KERNEL(prepare_q3_k), KERNEL(prepare_q6_k);
 
 #define DECLARE_INTEGER_KERNEL(kind, name, form, bytes) multiply_function KERNEL(multiply_##name);
-#define DECLARE_FLOAT_KERNEL(kind, name) multiply_function KERNEL(multiply_##name);
 INTEGER_KERNELS(DECLARE_INTEGER_KERNEL)
-FLOAT_KERNELS(DECLARE_FLOAT_KERNEL)
-multiply_function KERNEL(multiply_narrow);
+
+/* These take inputs that stay floats. */
+multiply_function KERNEL(multiply_f32), KERNEL(multiply_f16), KERNEL(multiply_bf16),
+    KERNEL(multiply_fp8), KERNEL(multiply_codebook), KERNEL(multiply_narrow);
 
 /* Adds the product of one block of F32 weights to the sums. */
 void KERNEL(multiply_converted)(const float *block, const float *inputs, uint32_t tokens,
@@ -72,5 +64,8 @@ void KERNEL(multiply_converted)(const float *block, const float *inputs, uint32_
     {                                                                         \
         MAX_INPUT_BLOCK_BYTES, KERNEL(prepare_float), KERNEL(multiply_##name) \
     }
-#define FLOAT_ENTRY(kind, name) [kind] = FLOAT_MATMUL(name),
-#define MATMUL_ENTRIES INTEGER_KERNELS(INTEGER_ENTRY) FLOAT_KERNELS(FLOAT_ENTRY)
+#define MATMUL_ENTRIES                                                    \
+    INTEGER_KERNELS(INTEGER_ENTRY)                                        \
+    [LAYOUT_F32] = FLOAT_MATMUL(f32), [LAYOUT_F16] = FLOAT_MATMUL(f16),   \
+    [LAYOUT_BF16] = FLOAT_MATMUL(bf16), [LAYOUT_FP8] = FLOAT_MATMUL(fp8), \
+    [LAYOUT_NF4] = FLOAT_MATMUL(codebook), [LAYOUT_FP4] = FLOAT_MATMUL(codebook)

@@ -9,8 +9,13 @@
 #include "kernels/exp_constants.h"
 
 /* Inlined and unrolled with constant arguments, arrays of vectors become registers. */
+#ifndef SIMD_EMULATION_HEADER
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#else /* Emulated, they would take long to compile and gain nothing. */
+#define INLINE static inline
+#define UNROLL
+#endif
 
 /* What vector_look_up_bytes() picks from. */
 typedef int8_t byte_table __attribute__((vector_size(16)));

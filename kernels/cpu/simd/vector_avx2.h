@@ -52,12 +52,42 @@ INLINE vfloat vector_look_up_bytes(byte_table table, vfloat indices)
                                        (__m256i)indices);
 }
 
-/* The low four bits of each lane are an index. */
-INLINE vfloat vector_look_up(const float *table, vfloat indices)
+/* Sixteen floats, as vectors_look_up() wants them: here, each of their four bytes apart. */
+struct float_table {
+    __m256i bytes[4];
+};
+
+INLINE struct float_table float_table_of(const float *values)
 {
-    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(vector_load(table), (__m256i)indices),
-                            _mm256_permutevar8x32_ps(vector_load(table + LANES), (__m256i)indices),
-                            (vfloat)_mm256_slli_epi32((__m256i)indices, 28));
+    uint8_t planes[4][16];
+    for (size_t i = 0; i < sizeof planes; i++)
+        planes[i % 4][i / 4] = ((const uint8_t *)values)[i];
+    struct float_table table;
+    for (size_t i = 0; i < 4; i++)
+        table.bytes[i] = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)planes[i]));
+    return table;
+}
+
+/* Each byte is an index below 16, and out[i] is for byte i of each lane. This takes half the time
+ * of permuting floats. */
+INLINE void vectors_look_up(const struct float_table *table, vfloat indices, vfloat out[4])
+{
+    const __m128i by_byte = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    const __m256i sorted =
+        _mm256_shuffle_epi8((__m256i)indices, _mm256_broadcastsi128_si256(by_byte));
+    __m256i bytes[4];
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        bytes[i] = _mm256_shuffle_epi8(table->bytes[i], sorted);
+    const __m256i low[2] = {_mm256_unpacklo_epi8(bytes[0], bytes[1]),
+                            _mm256_unpackhi_epi8(bytes[0], bytes[1])};
+    const __m256i high[2] = {_mm256_unpacklo_epi8(bytes[2], bytes[3]),
+                             _mm256_unpackhi_epi8(bytes[2], bytes[3])};
+    UNROLL
+    for (size_t i = 0; i < 2; i++) {
+        out[2 * i] = (vfloat)_mm256_unpacklo_epi16(low[i], high[i]);
+        out[2 * i + 1] = (vfloat)_mm256_unpackhi_epi16(low[i], high[i]);
+    }
 }
 
 INLINE vfloat vector_load_levels(const int8_t *from)

@@ -54,9 +54,20 @@ INLINE vfloat vector_look_up_bytes(byte_table table, vfloat indices)
     return (vfloat)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)indices);
 }
 
-INLINE vfloat vector_look_up(const float *table, vfloat indices)
+struct float_table {
+    vfloat values;
+};
+
+INLINE struct float_table float_table_of(const float *values)
 {
-    return _mm512_permutexvar_ps((__m512i)indices, vector_load(table));
+    return (struct float_table){vector_load(values)};
+}
+
+INLINE void vectors_look_up(const struct float_table *table, vfloat indices, vfloat out[4])
+{
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        out[i] = _mm512_permutexvar_ps((__m512i)indices >> 8 * i, table->values);
 }
 
 INLINE vfloat vector_load_levels(const int8_t *from)

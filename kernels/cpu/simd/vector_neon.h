@@ -48,10 +48,22 @@ INLINE vfloat vector_look_up_bytes(byte_table table, vfloat indices)
     return (vfloat)vqtbl1q_s8((int8x16_t)table, (uint8x16_t)indices);
 }
 
-INLINE vfloat vector_look_up(const float *table, vfloat indices)
+struct float_table {
+    uint8x16x4_t bytes;
+};
+
+INLINE struct float_table float_table_of(const float *values)
 {
-    const uint32x4_t bytes = ((uint32x4_t)indices & 15) * 0x04040404U + 0x03020100U;
-    return (vfloat)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)table), (uint8x16_t)bytes);
+    return (struct float_table){vld1q_u8_x4((const uint8_t *)values)};
+}
+
+INLINE void vectors_look_up(const struct float_table *table, vfloat indices, vfloat out[4])
+{
+    UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        const uint32x4_t bytes = ((uint32x4_t)indices >> 8 * i & 15) * 0x04040404U + 0x03020100U;
+        out[i] = (vfloat)vqtbl4q_u8(table->bytes, (uint8x16_t)bytes);
+    }
 }
 
 INLINE vfloat vector_load_levels(const int8_t *from)

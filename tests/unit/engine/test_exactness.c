@@ -100,7 +100,7 @@ START_TEST(one_digest_across_batches_chunks_threads_isas_overlap_caches_resumes_
 }
 END_TEST
 
-/* By default only the first with a column order; `shoal selftest` runs them all more briefly. */
+/* By default only the first with a column order; test_shares.c runs them all more briefly. */
 START_TEST(the_layouts_of_quantised_checkpoints_give_one_digest_too)
 {
     try_model((uint32_t)_i % tiny_shape_count(), layout_sample((uint32_t)_i), 1, (uint64_t)_i);
