@@ -40,6 +40,8 @@ static enum status resolve_model(struct invocation *call, struct served_model_op
         return usage_error(call, err,
                            "--name, --quant, --max-context, --replicas, --tp, --pp and --selector "
                            "describe --model, which is missing");
+    if (model->kv_type != KV_F16)
+        return usage_error(call, err, "--kv-type describes --model, which is missing");
     if (model->pool.ep != 0 || model->pool.copies != 0 || model->relay)
         return usage_error(call, err,
                            "--ep, --expert-replicas and --expert-dispatch describe --model, which "

@@ -174,7 +174,7 @@ static enum status add_model(struct admin_client *admin, void *context, struct e
     request.model = wire_string(relative ? absolute.text : model->model);
     request.name = wire_string(model->name);
     request.quant = wire_string(served_model_quant(model));
-    request.kv_type = wire_string(kv_type_choices[model->kv_type]);
+    request.kv_type = wire_string(kv_type_names[model->kv_type]);
     request.max_context = model->max_context;
     request.replicas = model->replicas;
     request.selector = wire_string(model->selector);

@@ -5,7 +5,6 @@
 
 #include "base/utf8.h"
 
-const char *const kv_type_choices[] = {"f16", NULL};
 const char *const expert_dispatch_choices[] = {"direct", "relay", NULL};
 
 enum status served_model_options_resolve(struct invocation *call,
@@ -44,7 +43,7 @@ struct model_spec served_model_spec(const struct served_model_options *options)
         .model = options->model,
         .name = options->name,
         .quant = served_model_quant(options),
-        .kv_type = kv_type_choices[options->kv_type],
+        .kv_type = kv_type_names[options->kv_type],
         .max_context = options->max_context,
         .replicas = options->replicas,
         .selector = options->selector,

@@ -8,7 +8,6 @@
 #include "coordinator/control/model_spec.h"
 #include "net/records.h"
 
-extern const char *const kv_type_choices[];
 extern const char *const expert_dispatch_choices[];
 
 /* Starts as {0}. */
@@ -17,7 +16,7 @@ struct served_model_options {
     const char *name;
     bool quantise; /* Whether --quant was given. */
     int recipe;    /* An enum recipe. */
-    int kv_type;   /* An index into kv_type_choices. */
+    int kv_type;   /* An enum kv_type. */
     uint32_t max_context;
     uint32_t replicas;
     struct layout_options parallel;
@@ -30,8 +29,7 @@ struct served_model_options {
 #define SERVED_MODEL_OPTIONS(options) \
     {"name", "NAME", "what clients call the model (default: MODEL)", .text = &(options)->name}, \
     QUANT_OPTION(options), \
-    {"kv-type", .help = "how keys and values are stored", .choice = &(options)->kv_type, \
-     .choices = kv_type_choices}, \
+    KV_TYPE_OPTION(options), \
     {"max-context", "N", "tokens in one request (default: what the model and KV memory allow)", \
      .integer = &(options)->max_context, .min = 2}, \
     {"replicas", "N", "copies of the model (default: as many as the workers allow)", \

@@ -2,6 +2,7 @@
 #include "cli/status_report.h"
 
 #include <stdarg.h>
+#include <string.h>
 
 #include "base/macros.h"
 #include "base/size.h"
@@ -10,6 +11,7 @@
 #include "cli/message_json.h"
 #include "cli/table.h"
 #include "coordinator/admin/fields.h"
+#include "kernels/kv_format.h"
 
 enum {
     SHORT_REVISION_DIGITS = 8
@@ -93,6 +95,15 @@ static void add_layout(struct table *table, const Shoal__V1__ModelStatus *model)
                    model->auto_layout ? " (auto)" : "", pool);
 }
 
+/* The default is left out, and with it the column where no model has another. */
+static void add_kv_type(struct table *table, ProtobufCBinaryData name)
+{
+    const char *usual = kv_type_names[KV_F16];
+    if (name.len == strlen(usual) && memcmp(name.data, usual, name.len) == 0)
+        name.len = 0;
+    table_cell(table, "%.*s", FIELD_ARGS(name));
+}
+
 static void print_models(struct screen *screen, const Shoal__V1__StatusResponse *status,
                          bool narrowed)
 {
@@ -105,6 +116,7 @@ static void print_models(struct screen *screen, const Shoal__V1__StatusResponse 
         {"CONTEXT", .right = true, .expendable = 3},
         {"WEIGHTS", .right = true, .expendable = 2},
         {"QUANT", .expendable = 1},
+        {"KV", .expendable = 1},
         {"SELECTOR", .expendable = 5},
         {"SOURCE", .elastic = true, .expendable = 4},
         {"LAYOUT", .expendable = 1}, /* Last, since a cluster without groups does without it. */
@@ -130,6 +142,7 @@ static void print_models(struct screen *screen, const Shoal__V1__StatusResponse 
         add_count(&table, model->max_context);
         add_size(&table, version.weight_bytes + version.expert_bytes);
         table_cell(&table, "%.*s", FIELD_ARGS(version.quant));
+        add_kv_type(&table, version.kv_type);
         table_cell(&table, "%.*s", FIELD_ARGS(model->selector));
         table_cell(&table, "%.*s%s%.*s", FIELD_ARGS(version.source),
                    version.revision.len > 0 ? "@" : "", FIELD_ARGS(version.revision));

@@ -64,8 +64,9 @@ static enum status build(struct engine *engine, const struct model_description *
     scheduling.stages = is_pipeline(executor) ? executor->depth : 0;
     engine->max_context = forward_options.max_history;
     engine->vocab_size = description->vocab_size;
-    engine->model_id = block_id_of_model(options->fingerprint, sizeof options->fingerprint, "f16",
-                                         executor->numerics_class);
+    engine->model_id =
+        block_id_of_model(options->fingerprint, sizeof options->fingerprint,
+                          kv_type_names[description->kv_type], executor->numerics_class);
     engine->check_weights = options->check_weights;
     engine->check_context = options->check_context;
     TRY(allocate_flights(engine, scheduling.max_batch, err));

@@ -64,7 +64,7 @@ struct model_version {
     char source[MODEL_SOURCE_BYTES];    /* A hub id with no revision, or an absolute folder. */
     char revision[RECORD_WORD_BYTES];   /* The pinned commit; empty for a folder. */
     char quant[RECORD_WORD_BYTES];      /* Empty to keep the checkpoint's types. */
-    char kv_type[RECORD_WORD_BYTES];    /* "f16". */
+    char kv_type[RECORD_WORD_BYTES];    /* One of kv_type_names. */
     uint32_t max_context;               /* 0 for what the model and KV memory allow. */
     char text_digest[SHA256_HEX_BYTES]; /* Of the config and tokenizer files. */
     char fingerprint[SHA256_HEX_BYTES]; /* Empty until the leader pins the first one reported. */

@@ -16,7 +16,7 @@ static enum status read_options(const struct model_version *version, struct mode
     if (options->quantise && recipe_parse(version->quant, &options->quant.recipe, err) != STATUS_OK)
         return error_set(err, STATUS_UNSUPPORTED,
                          "this worker does not know --quant %s; upgrade it", version->quant);
-    if (strcmp(version->kv_type, "f16") != 0)
+    if (!kv_type_parse(version->kv_type, &options->kv_type))
         return error_set(err, STATUS_UNSUPPORTED,
                          "this worker does not know --kv-type %s; upgrade it", version->kv_type);
     return STATUS_OK;

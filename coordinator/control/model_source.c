@@ -48,9 +48,11 @@ static enum status prepare_options(struct model_version *version, const struct m
         TRY(recipe_parse(spec->quant, &recipe, err));
         snprintf(version->quant, sizeof version->quant, "%s", recipe_names[recipe]);
     }
-    if (is_given(spec->kv_type) && strcasecmp(spec->kv_type, "f16") != 0)
-        return error_set(err, STATUS_INVALID, "--kv-type must be f16, not '%.64s'", spec->kv_type);
-    snprintf(version->kv_type, sizeof version->kv_type, "f16");
+    enum kv_type kv_type = KV_F16;
+    if (is_given(spec->kv_type) && !kv_type_parse(spec->kv_type, &kv_type))
+        return error_set(err, STATUS_INVALID, "--kv-type must be " KV_TYPE_LIST ", not '%.64s'",
+                         spec->kv_type);
+    snprintf(version->kv_type, sizeof version->kv_type, "%s", kv_type_names[kv_type]);
     if (spec->max_context == 1)
         return error_set(err, STATUS_INVALID, "--max-context must be at least 2");
     version->max_context = spec->max_context;
@@ -182,6 +184,7 @@ enum status model_order_resolve(struct model_order *order, const atomic_bool *ca
                          "--ep is %u, but %.200s is a dense model and has no experts; split it "
                          "with --tp or --pp instead",
                          version->pool.hosts, order->model);
+    kv_type_parse(version->kv_type, &config.description.kv_type);
     version->model_context = config.description.max_context;
     version->kv_block_bytes = engine_block_bytes(&config.description);
     if (version->max_context > version->model_context)

@@ -41,6 +41,17 @@ def test_table_has_a_row_for_each_chosen_case(shoal):
     assert all(0 < float(row[5]) <= float(row[4]) <= float(row[6]) for row in cells)
 
 
+def test_a_quantised_cache_counts_as_fewer_bytes(shoal, model):
+    def decode(*flags):
+        (row,) = rows(bench(shoal, model, "--case", "decode", "--json", *flags))
+        return row
+
+    usual, small = decode(), decode("--kv-type", "q4_0")
+    assert (usual["kv_type"], small["kv_type"]) == ("f16", "q4_0")
+    saved = usual["bytes_per_token"] - small["bytes_per_token"]
+    assert saved == 2 * KV_POSITION_BYTES * 32.5 * (1 - 4.5 / 16)
+
+
 def test_work_per_token_is_what_the_shape_implies(shoal, model):
     result = bench(shoal, model, "--quant", "q4_0", "--json", "--repetitions", "2")
     prefill, decode, streams = rows(result)

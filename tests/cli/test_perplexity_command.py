@@ -87,6 +87,14 @@ def test_llama_cpp_scoring_takes_the_second_half_of_whole_windows(perplexity):
     assert (first["windows"], first["scored_tokens"]) == (1, 7)
 
 
+def test_each_kv_type_strays_further_from_the_base(perplexity, model):
+    def divergence(name):
+        result = perplexity(TEXT.encode(), "--json", "--base", model, "--kv-type", name)
+        return json.loads(result.stdout)["kl_divergence"]
+
+    assert 0 == divergence("f16") < divergence("bf16") < divergence("q8_0") < divergence("q4_0")
+
+
 def test_the_base_is_never_quantised(perplexity, model):
     def against_base(*options):
         return json.loads(perplexity(TEXT.encode(), "--json", "--base", model, *options).stdout)

@@ -46,7 +46,7 @@ def test_port_in_use_fails_before_the_model_is_looked_at(shoal, listener, tmp_pa
     "flags",
     [
         ["--grpc", "50051"],
-        ["--kv-type", "q4_0"],
+        ["--kv-type", "q4_k"],
         ["--quant", "q3"],
         ["--max-batch", "0"],
         ["--max-queue", "-1"],

@@ -21,6 +21,7 @@ model:
   source: "" # OWNER/NAME[:TAG][@REVISION] on the hub, or a folder or GGUF file under /models.
   name: ""
   quant: ""
+  kvType: "" # f16, which is the default, bf16, q8_0 or q4_0.
   replicas: 0 # As many as the workers allow.
   tp: 1 # Workers that divide each layer of a replica, or auto.
   pp: 1 # Stages of a replica, each of `tp` workers.

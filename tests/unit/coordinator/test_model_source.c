@@ -73,6 +73,12 @@ START_TEST(a_folder_is_a_new_version_only_if_its_content_or_options_differ)
     ck_assert(model_wish_is_met(&wish, &first));
     wish = resolve((struct model_spec){"model", .quant = "Q8_0"});
     ck_assert(!model_wish_is_met(&wish, &first));
+    wish = resolve((struct model_spec){"model", .kv_type = "Q4_0"});
+    ck_assert(!model_wish_is_met(&wish, &first));
+    const struct model_share whole = model_shape_whole(&wish.version.shape);
+    ck_assert_uint_eq(model_shape_block_bytes(&wish.version.shape, &whole),
+                      wish.version.kv_block_bytes);
+    ck_assert_uint_lt(wish.version.kv_block_bytes, first.kv_block_bytes / 2);
     copy_file("model.safetensors", 12346);
     wish = resolve((struct model_spec){.model = "model"});
     ck_assert(!model_wish_is_met(&wish, &first));
@@ -111,7 +117,7 @@ START_TEST(a_bad_spec_is_refused_before_any_file_is_read)
     } cases[] = {
         {{.model = ""}, "give a model"},
         {{"m", .name = "\xff"}, "must be UTF-8"},
-        {{"m", .kv_type = "q8_0"}, "--kv-type must be f16"},
+        {{"m", .kv_type = "f32"}, "--kv-type must be f16, bf16, q8_0 or q4_0"},
         {{"m", .max_context = 1}, "at least 2"},
         {{"m", .replicas = CLUSTER_MAX_WORKERS + 1}, "at most 4096"},
         {{"m", .selector = "zone"}, "zone"},

@@ -71,7 +71,7 @@ affinity:
 {{- if eq .name "coordinator" }}{{ $_ = set $section "kv-replicas" (int $values.kvReplicas) }}{{ end -}}
 {{- if and (eq .name "coordinator") $all.model.source -}}
 {{- $model := $all.model -}}
-{{- range $key, $value := dict "model" $model.source "name" $model.name "quant" $model.quant "replicas" (int $model.replicas) "max-context" (int $model.maxContext) "selector" $model.selector -}}
+{{- range $key, $value := dict "model" $model.source "name" $model.name "quant" $model.quant "kv-type" $model.kvType "replicas" (int $model.replicas) "max-context" (int $model.maxContext) "selector" $model.selector -}}
 {{- if $value }}{{ $_ = set $section $key $value }}{{ end -}}
 {{- end -}}
 {{- range $key, $value := dict "tp" $model.tp "pp" $model.pp "ep" (int $model.ep) "expert-replicas" (int $model.expertReplicas) -}}
