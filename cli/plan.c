@@ -11,6 +11,7 @@
 #include "cli/shared_options.h"
 #include "engine/engine.h"
 #include "model/load/config_shape.h"
+#include "model/load/quantised/forecast.h"
 #include "net/hub.h"
 #include "net/records.h"
 
@@ -56,7 +57,7 @@ static enum status read_model(struct invocation *call, struct plan_flags *flags,
     if (plan->context == 0)
         plan->context = MIN_OF(max_context, DEFAULT_CONTEXT);
     plan->workers.kv_blocks = DIV_UP(plan->context, KV_BLOCK_TOKENS) * plan->batch;
-    const enum layout stored = config.fp8_block.rows != 0 ? LAYOUT_FP8 : config.stored_layout;
+    const enum layout stored = quant_forecast_main_layout(&config);
     plan->assumes_f32 = !flags->weights.quantise && stored == LAYOUT_F32;
     plan->family = config.family;
     plan->weight_type =

@@ -3,7 +3,7 @@ set(links shoal_kernels shoal_moe)
 if(SHOAL_CLUSTER)
   file(GLOB_RECURSE loaders CONFIGURE_DEPENDS load/*.c export/*.c)
   list(APPEND sources ${loaders})
-  list(APPEND links PkgConfig::XXHASH)
+  list(APPEND links PkgConfig::PCRE2 PkgConfig::XXHASH)
 endif()
 shoal_library(model SOURCES ${sources} LINKS ${links})
 

@@ -7,8 +7,9 @@
 #include "base/macros.h"
 #include "coordinator/control/model_source.h"
 #include "model/load/config_shape.h"
-#include "model/load/fp8_tensor.h"
 #include "model/load/pack_plan.h"
+#include "model/load/quantised/forecast.h"
+#include "model/load/quantised/quantised.h"
 
 /* A stamp reads a small file whole, and so many evenly spaced pages of a larger one. */
 enum {
@@ -30,13 +31,17 @@ enum status model_weigh_config(const struct model_config *config, struct model_v
 
 /* A pool's slots follow from the shape alone, so it must have the type that the checkpoint has,
  * whatever the config says. A plan ends with the output head. */
-static enum status correct_shape(const struct pack_plan *plan, struct model_config *config,
-                                 struct model_version *version, struct error *err)
+static enum status correct_shape(const struct checkpoint *checkpoint, const struct pack_plan *plan,
+                                 struct model_config *config, struct model_version *version,
+                                 struct error *err)
 {
     const enum layout stored = plan->entries[plan->entry_count - 1].source->layout;
-    if (config->description.moe.gating.expert_count == 0 || stored == LAYOUT_FP8)
+    if (config->quantisation.method != QUANT_NONE)
+        TRY(quant_forecast_correct(checkpoint, config, err));
+    else if (config->description.moe.gating.expert_count == 0)
         return STATUS_OK;
-    config->stored_layout = stored;
+    if (layout_is_float(stored))
+        config->stored_layout = stored;
     return model_weigh_config(config, version, err);
 }
 
@@ -44,7 +49,7 @@ static enum status weigh_checkpoint(struct checkpoint *checkpoint,
                                     const struct model_config *config,
                                     struct model_version *version, struct error *err)
 {
-    TRY(fp8_attach_scales(checkpoint, config->fp8_block, err));
+    TRY(quantised_join(checkpoint, config, err));
     struct model *model = calloc(1, sizeof *model);
     if (model == NULL)
         return error_no_memory(err);
@@ -54,7 +59,7 @@ static enum status weigh_checkpoint(struct checkpoint *checkpoint,
     struct pack_plan plan;
     enum status status = pack_plan_make(&plan, checkpoint, &options, model, err);
     if (status == STATUS_OK)
-        status = correct_shape(&plan, &model->config, version, err);
+        status = correct_shape(checkpoint, &plan, &model->config, version, err);
     version->weight_bytes = plan.size_bytes;
     pack_plan_free(&plan);
     free(model->experts);

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/gguf_path.h"
 #include "model/load/gguf/parts.h"
+#include "model/load/quantised/quantised.h"
 #include "model/load/safetensors.h"
 
 enum status checkpoint_add_file(struct checkpoint *checkpoint, const char *path,
@@ -137,6 +138,7 @@ void checkpoint_close(struct checkpoint *checkpoint)
         free(checkpoint->tensors[i].details);
     }
     free(checkpoint->tensors);
+    quantised_parts_free(checkpoint->parts);
     free(checkpoint);
 }
 

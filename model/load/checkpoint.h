@@ -1,7 +1,8 @@
 /* checkpoint.h: a model's tensors as its publisher stored them, whatever the file format.
  *
  * A format's reader adds files and tensors, and gives each tensor the function that decodes it.
- * Once open and given its scales, it never changes, and any number of threads may read it. */
+ * Once open and joined (quantised/quantised.h), it never changes, and any number of threads may
+ * read it. */
 #pragma once
 
 #include <stddef.h>
@@ -31,8 +32,6 @@ struct stored_tensor {
     uint64_t shape[TENSOR_MAX_RANK]; /* Outermost first. */
     const struct checkpoint_file *file;
     uint64_t offset_bytes, size_bytes;
-    const struct stored_tensor *scales; /* Of an FP8 matrix's blocks; otherwise NULL. */
-    struct fp8_block block;
     /* Writes count values, from the row-major index `first` on. NULL for an unsupported type. */
     enum status (*read)(const struct stored_tensor *tensor, uint64_t first, size_t count,
                         float *out, struct error *err);
@@ -44,8 +43,8 @@ struct stored_tensor {
     /* Unless NULL, pack_rows() moves the columns, and this writes the packed_matrix's order. */
     enum status (*column_order)(const struct stored_tensor *tensor, uint32_t *out,
                                 struct error *err);
-    bool column_major; /* Its file keeps a column together, so it is best read many rows at once. */
-    void *details;     /* Its reader's own; freed with the checkpoint. */
+    bool outputs_first; /* It is [outputs, inputs], even in a family that stores the reverse. */
+    void *details;      /* Its reader's own; freed with the checkpoint. */
 };
 
 struct checkpoint {
@@ -53,7 +52,9 @@ struct checkpoint {
     uint32_t file_count;
     struct stored_tensor *tensors; /* Sorted by name. */
     size_t tensor_count;
-    bool may_lack_values; /* It comes from checkpoint_open_headers(). */
+    struct quantised_parts *parts; /* What quantised_join() made its matrices of; may be NULL. */
+    const char *side_file;         /* Static; unless NULL, it says how to decode them. */
+    bool may_lack_values;          /* It comes from checkpoint_open_headers(). */
 };
 
 /* Reads and validates the headers alone, of a folder or of a GGUF model. The caller releases *out

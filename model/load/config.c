@@ -10,12 +10,12 @@
 #include "base/macros.h"
 #include "model/load/family.h"
 #include "model/load/gguf/gguf_config.h"
+#include "model/load/quantised/forecast.h"
 
 #define MAX_CONFIG_BYTES (16 * MIB)
 
 enum {
     TRANSFORMERS_TOP_K = 50,
-    DEFAULT_FP8_BLOCK = 128,
 };
 
 /* A classifier or a reward model shares its model_type with the model that generates. */
@@ -31,48 +31,22 @@ static enum status check_class(const json_t *json, const struct family *family, 
                      name, family->classes[0]);
 }
 
-static enum status read_fp8_block(const json_t *settings, struct fp8_block *out, struct error *err)
-{
-    const json_t *block = json_object_get(settings, "weight_block_size");
-    json_int_t rows = DEFAULT_FP8_BLOCK;
-    json_int_t columns = DEFAULT_FP8_BLOCK;
-    if (block != NULL) {
-        rows = json_array_size(block) == 2 ? json_integer_value(json_array_get(block, 0)) : 0;
-        columns = json_integer_value(json_array_get(block, 1));
-    }
-    if (MIN_OF(rows, columns) < 1 || MAX_OF(rows, columns) > CONFIG_MAX_MLP ||
-        columns % BLOCK_COLUMNS != 0)
-        return error_set(
-            err, STATUS_UNSUPPORTED,
-            "FP8 needs a \"weight_block_size\" of [rows, columns], whose columns are a "
-            "multiple of %d; scales for a whole tensor are not supported",
-            BLOCK_COLUMNS);
-    *out = (struct fp8_block){(uint32_t)rows, (uint32_t)columns};
-    return STATUS_OK;
-}
-
-static enum status read_quantisation(const json_t *json, struct model_config *config,
+/* Once the description is complete. */
+static enum status read_quantisation(const json_t *settings, struct model_config *config,
                                      struct error *err)
 {
-    static const char *const required[][2] = {{"fmt", "e4m3"}, {"activation_scheme", "dynamic"}};
-    const json_t *settings = json_member(json, "quantization_config");
     if (settings == NULL)
         return STATUS_OK;
-    const char *method = json_string_value(json_member(settings, "quant_method"));
-    if (method == NULL || strcmp(method, "fp8") != 0)
-        return error_set(err, STATUS_UNSUPPORTED,
-                         "checkpoints with a \"quantization_config\" other than fp8 (here %.80s) "
-                         "are not supported; use the unquantised model with --quant",
-                         method != NULL ? method : "of no named method");
-    for (size_t i = 0; i < COUNT_OF(required); i++) {
-        const char *value = NULL;
-        TRY(json_get_text(settings, required[i][0], required[i][1], &value, err));
-        if (strcasecmp(value, required[i][1]) != 0)
-            return error_set(err, STATUS_UNSUPPORTED,
-                             "FP8 with the \"%s\" \"%.80s\" is not supported; %s is",
-                             required[i][0], value, required[i][1]);
-    }
-    return read_fp8_block(settings, &config->fp8_block, err);
+    TRY(quant_settings_read(settings, &config->quantisation, err));
+    return quant_forecast(settings, config, err);
+}
+
+/* Other tools give files of their own these names. */
+static enum status read_side_settings(const json_t *json, struct model_config *config,
+                                      struct error *err)
+{
+    const bool is_known = json_member(json, "bits") != NULL || json_member(json, "w_bit") != NULL;
+    return read_quantisation(is_known ? json : NULL, config, err);
 }
 
 static enum status check_heads(const struct model_description *model, struct error *err)
@@ -175,9 +149,9 @@ static enum status read_model(const json_t *json, struct model_config *config, s
     TRY(check_class(json, family, err));
     *config = (struct model_config){.family = family->model_type,
                                     .stored_layout = read_stored_layout(json)};
-    TRY(read_quantisation(json, config, err));
     TRY(family->read(json, config, err));
     TRY(check_heads(&config->description, err));
+    TRY(read_quantisation(quant_settings_in_config(json), config, err));
     if (json_object_get(json, "eos_token_id") == NULL)
         add_end_token(config, family->default_end_token);
     /* Models older than generation_config.json keep its keys here. */
@@ -204,6 +178,21 @@ static enum status read_file(const char *folder, const char *name, config_reader
     return read_path(path.text, reader, config, err);
 }
 
+static enum status read_side_files(const char *folder, struct model_config *config,
+                                   struct error *err)
+{
+    struct quant_settings *settings = &config->quantisation;
+    for (size_t i = 0; quant_side_files[i] != NULL && settings->method == QUANT_NONE; i++) {
+        const enum status status =
+            read_file(folder, quant_side_files[i], read_side_settings, config, err);
+        if (status != STATUS_OK && status != STATUS_NOT_FOUND)
+            return status;
+        if (settings->method != QUANT_NONE)
+            settings->side_file = quant_side_files[i];
+    }
+    return STATUS_OK;
+}
+
 enum status model_config_read_file(const char *path, struct model_config *out, struct error *err)
 {
     return read_path(path, read_model, out, err);
@@ -218,6 +207,7 @@ enum status model_config_read(const char *folder, struct model_config *out, stru
         return error_set(err, STATUS_NOT_FOUND, "%s is not a model folder: it has no config.json",
                          folder);
     TRY(status);
+    TRY(read_side_files(folder, out, err));
     status = read_file(folder, "generation_config.json", read_generation, out, err);
     return status == STATUS_NOT_FOUND ? STATUS_OK : status;
 }

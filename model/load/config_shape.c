@@ -18,10 +18,10 @@ static uint32_t norm_bytes(const struct model_description *model, uint32_t size)
 static enum layout stored_layout_of(const struct model_config *config, enum matrix_role role,
                                     uint32_t layer)
 {
-    if (config->is_gguf)
-        return (enum layout)config->matrix_layouts[layer][role];
-    const bool is_fp8 = config->fp8_block.rows != 0 && role != ROLE_ROUTER && role < ROLE_EMBEDDING;
-    return is_fp8 ? LAYOUT_FP8 : config->stored_layout;
+    const bool varies = config->is_gguf || config->quantisation.method != QUANT_NONE;
+    const enum layout own =
+        varies ? (enum layout)config->matrix_layouts[layer][role] : LAYOUT_COUNT;
+    return own != LAYOUT_COUNT ? own : config->stored_layout;
 }
 
 /* As the planner chooses it, if the checkpoint has the types that its config says. */
@@ -32,6 +32,34 @@ static enum layout packed_layout_of(const void *context, enum matrix_role role, 
         role = ROLE_UP;
     return layout_choice_of(choice, (struct matrix_place){role, layer, 0},
                             stored_layout_of(choice->config, role, layer));
+}
+
+/* An act-order matrix of several groups has a word for each column, of which every rank needs all.
+ */
+static uint32_t order_bytes(const struct model_config *config, uint32_t columns)
+{
+    const uint32_t group = config->quantisation.blocks[0].columns;
+    return group != 0 && columns > group ? columns * (uint32_t)sizeof(uint32_t) : 0;
+}
+
+static uint32_t mlp_order_bytes(const struct model_config *config, uint32_t size)
+{
+    return size != 0 ? 2 * order_bytes(config, config->description.hidden_size) +
+                           order_bytes(config, size)
+                     : 0;
+}
+
+static void add_column_orders(const struct model_config *config, struct model_shape *shape)
+{
+    const struct model_description *model = &config->description;
+    uint64_t mlp_bytes = 0;
+    for (uint32_t layer = 0; layer < model->layer_count; layer++)
+        mlp_bytes += mlp_order_bytes(config, model_layer_mlp_size(model, layer));
+    shape->layer_norm_bytes += 3 * order_bytes(config, model->hidden_size) +
+                               order_bytes(config, model->head_count * model->head_dim) +
+                               (uint32_t)(mlp_bytes / model->layer_count);
+    shape->moe.down_tile_bytes +=
+        mlp_order_bytes(config, model->moe.expert_size) / DIV_UP(model->hidden_size, TILE_ROWS);
 }
 
 enum status model_config_shape(const struct model_config *config, const char *quant,
@@ -60,6 +88,8 @@ enum status model_config_shape(const struct model_config *config, const char *qu
         out->moe.router_bytes += DIV_UP(out->moe.expert_count, TILE_ROWS) *
                                  bias_bytes(family->expert_names->router_bias != NULL);
     }
+    if (config->quantisation.act_order && quant[0] == '\0')
+        add_column_orders(config, out);
     out->final_norm_bytes = norm_bytes(model, hidden);
     if (family->names->position_embedding != NULL) {
         out->position_tile_bytes =

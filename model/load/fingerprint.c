@@ -80,6 +80,8 @@ enum status fingerprint_compute(const char *folder, const struct checkpoint *che
     const bool self_contained = gguf_path_is_model(folder);
     for (size_t i = 0; !self_contained && i < COUNT_OF(names); i++)
         TRY(add_file(&hash, folder, names[i], options, err));
+    if (checkpoint->side_file != NULL)
+        TRY(add_file(&hash, folder, checkpoint->side_file, options, err));
     for (uint32_t i = 0; i < checkpoint->file_count; i++) {
         char hex[SHA256_HEX_BYTES];
         TRY(file_digest(checkpoint->files[i].fd, checkpoint->files[i].path, options, hex, err));

@@ -2,7 +2,7 @@
 #include "model/load/model_files.h"
 
 #include "model/load/fingerprint.h"
-#include "model/load/fp8_tensor.h"
+#include "model/load/quantised/quantised.h"
 
 enum status model_files_plan(struct model_files *files, const char *folder,
                              const struct model_options *options, struct model *model,
@@ -10,7 +10,7 @@ enum status model_files_plan(struct model_files *files, const char *folder,
 {
     *plan = (struct pack_plan){0};
     TRY(checkpoint_open(folder, &files->checkpoint, err));
-    if (fp8_attach_scales(files->checkpoint, model->config.fp8_block, err) != STATUS_OK ||
+    if (quantised_join(files->checkpoint, &model->config, err) != STATUS_OK ||
         pack_plan_make(plan, files->checkpoint, options, model, err) != STATUS_OK)
         return error_prefix(err, "%s", folder);
     return STATUS_OK;

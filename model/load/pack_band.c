@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "model/load/fp8_tensor.h"
 #include "model/quantise/rounding.h"
 
 enum {
@@ -22,7 +21,7 @@ struct stretch {
 
 uint32_t pack_band_rows(const struct pack_entry *entry)
 {
-    return entry->transposed || entry->source->column_major ? TRANSPOSED_BAND_ROWS : TILE_ROWS;
+    return entry->transposed ? TRANSPOSED_BAND_ROWS : TILE_ROWS;
 }
 
 size_t pack_band_scratch_floats(const struct pack_entry *entry)
@@ -74,23 +73,6 @@ static enum status check_finite(const struct stored_tensor *source, const float 
     for (size_t i = 0; i < count; i++)
         if (!isfinite(values[i]))
             return not_finite(source, err);
-    return STATUS_OK;
-}
-
-/* Keeps the bytes and scales as they are. */
-static enum status copy_fp8_tile(const struct pack_entry *entry, uint32_t first, uint32_t rows,
-                                 float *scratch, uint8_t *out, struct error *err)
-{
-    const size_t row_scales = DIV_UP(entry->columns, BLOCK_COLUMNS);
-    uint8_t *bytes = (uint8_t *)(scratch + TILE_ROWS * row_scales);
-    for (uint32_t row = 0; row < rows;) {
-        const struct stretch stretch = stretch_at(entry, first + row, first + rows);
-        TRY(fp8_read_rows(entry->source, stretch.run_start + stretch.offset, stretch.rows,
-                          bytes + (size_t)row * entry->columns, scratch + row * row_scales, err));
-        row += stretch.rows;
-    }
-    if (!layout_pack_fp8_tile(bytes, scratch, rows, entry->columns, out))
-        return not_finite(entry->source, err);
     return STATUS_OK;
 }
 
@@ -156,8 +138,6 @@ enum status pack_band(const struct pack_entry *entry, uint32_t index, float *scr
     const uint32_t rows = MIN_OF(pack_band_rows(entry), entry->rows - first);
     if (pack_entry_is_copied(entry))
         return copy_rows(entry, first, rows, out, err);
-    if (entry->layout == LAYOUT_FP8 && entry->source->layout == LAYOUT_FP8)
-        return copy_fp8_tile(entry, first, rows, scratch, out, err);
     TRY(pack_band_read(entry, index, scratch, err));
     struct input_moments guess;
     TRY(guess_inputs(entry, scratch + (size_t)rows * entry->columns, &guess, err));

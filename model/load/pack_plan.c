@@ -64,11 +64,13 @@ static enum status add_linear(struct planner *planner, uint32_t index, enum laye
         planner, index, model_share_rows(&config->description, &planner->share, which));
     const struct name stem =
         name_of("%s%s", layer_stem.text, chose_fused ? names->optional_qkv : names->linears[which]);
+    const struct stored_tensor *stored =
+        checkpoint_find(planner->checkpoint, name_of("%s.weight", stem.text).text);
     struct pack_entry entry = {
         .first_row = fused ? shapes[which].fused_first_row : 0,
         .rows = shapes[which].rows,
         .columns = shapes[which].columns,
-        .transposed = names->transposed,
+        .transposed = names->transposed && (stored == NULL || !stored->outputs_first),
         .run_rows = interleaved ? config->description.head_dim : 0,
         .run_stride = interleaved ? config->description.head_dim : 0,
         .interleaved = interleaved,

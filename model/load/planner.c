@@ -101,7 +101,7 @@ static enum status check_shape(const struct planner *planner, const struct store
 
 static void mark_used(struct planner *planner, const struct stored_tensor *tensor)
 {
-    if (planner->used != NULL && tensor != NULL)
+    if (planner->used != NULL)
         planner->used[tensor - planner->checkpoint->tensors] = true;
 }
 
@@ -114,13 +114,14 @@ enum status planner_take(struct planner *planner, struct name name, struct tenso
                          "the checkpoint lacks the tensor %s, which %s calls for", name.text,
                          planner->config_name);
     if (tensor->read == NULL)
-        return error_set(planner->err, STATUS_UNSUPPORTED,
-                         "the tensor %s has the type %s; only F32, F16 and BF16 are supported, and "
-                         "F8_E4M3 with %s_scale_inv and an fp8 \"quantization_config\"",
-                         name.text, tensor->type, name.text);
+        return error_set(
+            planner->err, STATUS_UNSUPPORTED,
+            "the tensor %s has the type %s; only F32, F16 and BF16 are supported, and "
+            "F8_E4M3 with %s_scale_inv, or another quantised type with its scales, under "
+            "a \"quantization_config\"",
+            name.text, tensor->type, name.text);
     TRY(check_shape(planner, tensor, shape));
     mark_used(planner, tensor);
-    mark_used(planner, tensor->scales);
     *out = tensor;
     return STATUS_OK;
 }
@@ -177,8 +178,8 @@ void planner_place(const struct planner *planner, struct pack_entry *entry,
     const struct layout_choice choice = choice_of(planner);
     entry->place = place;
     entry->layout = layout_choice_of(&choice, place, entry->source->layout);
-    /* Turned over, FP8's scales would no longer be shared along a row. */
-    if (entry->transposed && layout_kind(entry->layout) == LAYOUT_FP8)
+    /* Turned over, a checkpoint's scales would no longer be shared along a row. */
+    if (entry->transposed && layout_has_parameters(entry->layout))
         entry->layout = LAYOUT_F32;
     if (choice.quant == NULL)
         return;

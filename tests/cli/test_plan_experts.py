@@ -47,7 +47,7 @@ def test_the_published_sizes(shoal, file_of):
     result = plan(shoal, file_of(DEEPSEEK))
     assert (result["weight_type"], result["latent_size"]) == ("fp8", 576)
     assert result["kv_bytes_per_token"] == 61 * 576 * 2
-    each = 3 * 7168 * 2048 * 36 // 32
+    each = 3 * 7168 * 2048 * 132 // 128
     assert result["experts"] == {"layers": 58, "per_layer": 256, "per_token": 8, "bytes_each": each}
 
 
@@ -96,8 +96,8 @@ def test_a_pool_may_need_more_workers_than_a_replica_can_have(shoal, file_of):
 def test_spare_slots_give_way_to_memory_and_never_exceed_the_experts(shoal, file_of):
     doubled = plan(shoal, file_of(MIXTRAL), "--ep", 2, "--expert-replicas", 2, "--memory", "200G")
     assert doubled["pool"]["slots"] == 32 * 8
-    tight = plan(shoal, file_of(DEEPSEEK), "--workers", 18, "--ep", 16, "--memory", "46G")
-    assert tight["pool"]["slots"] == 46 * GIB // tight["experts"]["bytes_each"]
+    tight = plan(shoal, file_of(DEEPSEEK), "--workers", 18, "--ep", 16, "--memory", "42G")
+    assert tight["pool"]["slots"] == 42 * GIB // tight["experts"]["bytes_each"]
 
 
 @pytest.mark.parametrize(("workers", "warned"), [(8, True), (9, True), (16, False)])

@@ -223,7 +223,7 @@ static const struct {
     {"{}", STATUS_INVALID, "model_type"},
     {"{'model_type': 'mamba'}", STATUS_UNSUPPORTED, "\"mamba\" is not supported; these are: llama"},
     {LLAMA("'architectures': ['LlamaForTokenClassification']"), STATUS_UNSUPPORTED, "LlamaForTok"},
-    {LLAMA("'quantization_config': {'quant_method': 'gptq'}"), STATUS_UNSUPPORTED, "gptq"},
+    {LLAMA("'quantization_config': {'quant_method': 'aqlm'}"), STATUS_UNSUPPORTED, "aqlm"},
     {LLAMA("'hidden_act': 'relu2'"), STATUS_UNSUPPORTED, "relu2"},
     {GPT2("'activation_function': 'gelu'"), STATUS_UNSUPPORTED, "\"gelu\""},
     {GPT2("'add_cross_attention': true"), STATUS_UNSUPPORTED, "add_cross_attention"},
@@ -278,9 +278,9 @@ static const struct {
     {DEEPSEEK("'topk_group': 9"), STATUS_INVALID, "must not exceed"},
     {DEEPSEEK("'n_group': 128, 'topk_group': 3"), STATUS_INVALID, "leaves 6 experts"},
     {FP8("'fmt': 'e5m2'"), STATUS_UNSUPPORTED, "e4m3 is"},
-    {FP8("'activation_scheme': 'static'"), STATUS_UNSUPPORTED, "dynamic is"},
-    {FP8("'weight_block_size': null"), STATUS_UNSUPPORTED, "whole tensor"},
-    {FP8("'weight_block_size': [128, 48]"), STATUS_UNSUPPORTED, "multiple of 32"},
+    {FP8("'activation_scheme': 'learnt'"), STATUS_UNSUPPORTED, "dynamic, static are"},
+    {FP8("'weight_block_size': [128]"), STATUS_INVALID, "[rows, columns]"},
+    {FP8("'weight_block_size': [128, 0]"), STATUS_INVALID, "[rows, columns]"},
 };
 
 START_TEST(bad_config_is_refused_by_name)

@@ -199,8 +199,10 @@ START_TEST(routers_and_kv_b_stay_floats)
                                      (struct model_options){.quantise = layouts[_i].quantise,
                                                             .quant.recipe = layouts[_i].recipe});
     const struct layer_weights *layer = &model->weights.layers[1];
-    ck_assert_int_eq(layer->moe.experts[3].matrices[EXPERT_DOWN].layout, layouts[_i].matrices);
-    ck_assert_int_eq(layer->latent.matrices[LATENT_QUERY_ROPE].layout, layouts[_i].matrices);
+    ck_assert_int_eq(layout_kind(layer->moe.experts[3].matrices[EXPERT_DOWN].layout),
+                     layouts[_i].matrices);
+    ck_assert_int_eq(layout_kind(layer->latent.matrices[LATENT_QUERY_ROPE].layout),
+                     layouts[_i].matrices);
     ck_assert_int_eq(layer->moe.router.layout, layouts[_i].router);
     ck_assert_int_eq(layer->latent.matrices[LATENT_KEY_UP].layout, layouts[_i].kv_up);
     ck_assert_int_eq(layer->latent.matrices[LATENT_VALUE_UP].layout, layouts[_i].kv_up);
