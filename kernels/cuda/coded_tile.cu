@@ -206,8 +206,10 @@ __global__ void __launch_bounds__(FACTORS_WARPS *WARP_LANES)
     const Coding &coding = arguments.coding;
     const int exponent = coding.features & ROW_SCALES ? find_row_exponent(arguments) : 0;
     char *tile = arguments.out + (size_t)blockIdx.x * coding.tile_bytes;
+    const float level_factor = coding.codes == Codes::FP8 ? FP8_F16_FACTOR : 1.0F;
     if (coding.features & ROW_SCALES && warp_index() == 0)
-        ((float *)(tile + coding.row_scales_offset))[lane_index()] = power_of_two(exponent);
+        ((float *)(tile + coding.row_scales_offset))[lane_index()] =
+            power_of_two(exponent) * level_factor;
     fill_array<uint16_t>(arguments, coding.groups, [&](uint32_t column, uint16_t(&planes)[2]) {
         read_group(arguments, column, power_of_two(-exponent), planes);
     });

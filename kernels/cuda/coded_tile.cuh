@@ -9,7 +9,8 @@
  *               or the low bits of an F32 scale
  *   subgroups   byte[row], and perhaps sub_min[row]. The byte is a zero point, or a sub-scale plus
  *               128, or with 2-bit codes a sub-scale below a sub-min, in four bits each
- *   row scales  a float power of two for each row, by which its groups' scales were divided
+ *   row scales  a float power of two for each row, by which its groups' scales were divided;
+ *               for FP8, times FP8_F16_FACTOR
  *
  * In groups and subgroups, rows lie as [g][half][row g, row g + 8]. */
 #pragma once

@@ -273,15 +273,3 @@ struct Decoder<CodedWeights<KIND, BITS, SURE, POSSIBLE>, HALVES> {
         return weights;
     }
 };
-
-/* What multiplies the sums of one row of a tile. */
-template <typename Weights>
-DEVICE_INLINE float row_scale(const Coding &coding, const char *tile, uint32_t row)
-{
-    if constexpr (Weights::CODED) {
-        if (Weights::has(coding, ROW_SCALES))
-            return ((const float *)(tile + coding.row_scales_offset))[row] *
-                   (Weights::CODES == Codes::FP8 ? FP8_F16_FACTOR : 1.0F);
-    }
-    return 1.0F;
-}

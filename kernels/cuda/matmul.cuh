@@ -107,11 +107,16 @@ void launch_stream(struct cuda_queue *queue, enum layout layout, Product product
                    const RawInputs *raw);
 bool stream_can_prepare(const Product &product);
 
-DEVICE_INLINE const Target &target_of(const Product &product, uint32_t unit)
+DEVICE_INLINE size_t target_index(const Product &product, uint32_t unit)
 {
     static_assert(MATMUL_MAX_OUTPUTS == 3, "there are two boundaries");
-    return product
-        .targets[(unit >= product.targets[1].first_unit) + (unit >= product.targets[2].first_unit)];
+    return (size_t)(unit >= product.targets[1].first_unit) +
+           (unit >= product.targets[2].first_unit);
+}
+
+DEVICE_INLINE const Target &target_of(const Product &product, uint32_t unit)
+{
+    return product.targets[target_index(product, unit)];
 }
 
 template <typename Weights>
@@ -121,6 +126,22 @@ DEVICE_INLINE const char *tile_address(const Product &product, const char *weigh
         return weights + (size_t)tile * product.coding.tile_bytes;
     else
         return weights + (size_t)tile * product.block_count * Weights::BLOCK_BYTES;
+}
+
+/* What multiplies the sums of each row of a tile; or nullptr, for 1. */
+template <typename Weights>
+DEVICE_INLINE const float *row_scales_of(const Product &product, const char *tile)
+{
+    if constexpr (Weights::CODED) {
+        if (Weights::has(product.coding, ROW_SCALES))
+            return (const float *)(tile + product.coding.row_scales_offset);
+    }
+    return nullptr;
+}
+
+DEVICE_INLINE float row_scale(const float *row_scales, uint32_t row)
+{
+    return row_scales != nullptr ? row_scales[row % TILE_ROWS] : 1.0F;
 }
 
 /* Which vector of a token's inputs this lane multiplies as that block. */

@@ -105,9 +105,9 @@ DEVICE_INLINE void multiply_run(float (&sums)[GROUPS][TILE_HALVES][4], const Run
 template <typename Weights>
 DEVICE_INLINE const char *tile_of(const Product &product, uint32_t unit, uint32_t side)
 {
-    const Target &target = target_of(product, unit);
-    return tile_address<Weights>(product, (side == 0 ? target : product.targets[1]).weights,
-                                 unit - target.first_unit);
+    const Target &source = product.targets[side == 0 ? target_index(product, unit) : 1];
+    return tile_address<Weights>(product, source.weights,
+                                 unit - target_of(product, unit).first_unit);
 }
 
 /* This warp's part of a tile, which is empty past the last tile or the last column. */
@@ -134,7 +134,7 @@ DEVICE_INLINE void multiply_part(Run<Weights> (&runs)[RUNS<Weights, GROUPS>], co
     float sums[GROUPS][TILE_HALVES][4] = {};
     NO_UNROLL
     for (int left = part.count; left > 0; left -= ROUND_BLOCKS) {
-        part = skip_blocks<Weights>(part, ROUND_BLOCKS);
+        part = skip_blocks<Weights>({part.address, left, part.first}, ROUND_BLOCKS);
         const Blocks ahead = part.count > 0 ? part : next;
         UNROLL
         for (uint32_t i = 0; i < RUNS<Weights, GROUPS>; i++) {
@@ -155,9 +155,9 @@ DEVICE_INLINE void multiply_part(Run<Weights> (&runs)[RUNS<Weights, GROUPS>], co
 }
 
 /* Warp t finishes token t, and each lane one row. A gate's value is returned, for the next side. */
-template <typename Weights, uint32_t GROUPS>
+template <uint32_t GROUPS>
 DEVICE_INLINE float finish_side(const StreamArguments &arguments, const Space<GROUPS> *space,
-                                uint32_t unit, uint32_t side, float input_scale, float gate)
+                                uint32_t unit, uint32_t side, float scale, float gate)
 {
     const Product &product = arguments.product;
     const Target &target = target_of(product, unit);
@@ -165,9 +165,6 @@ DEVICE_INLINE float finish_side(const StreamArguments &arguments, const Space<GR
     float *out = target.out + (size_t)warp_index() * target.out_stride + row;
     const float old = product.store != STORE_SET ? *out : 0.0F;
     const float bias = bias_of(side == 0 ? target : product.targets[1], row);
-    const float scale =
-        input_scale *
-        row_scale<Weights>(product.coding, tile_of<Weights>(product, unit, side), lane_index());
     float sum = 0.0F;
     UNROLL
     for (uint32_t part = 0; part < MAX_PARTS; part++)
@@ -210,9 +207,12 @@ __global__ void __launch_bounds__(THREADS, 1)
         multiply_part<Weights, GROUPS>(runs, product.coding, part, next, inputs.vectors, tokens,
                                        warp_index() * product.part_blocks,
                                        space->sums[warp_index()]);
-        if (warp_index() < tokens)
-            gate = finish_side<Weights>(arguments, space, unit, side, inputs.scales[warp_index()],
-                                        gate);
+        if (warp_index() < tokens) {
+            const float *row_scales =
+                row_scales_of<Weights>(product, tile_of<Weights>(product, unit, side));
+            const float scale = inputs.scales[warp_index()] * row_scale(row_scales, lane_index());
+            gate = finish_side(arguments, space, unit, side, scale, gate);
+        }
         part = next;
         unit = next_unit;
         side = next_side;

@@ -47,7 +47,7 @@ DEVICE_INLINE void take_task(const TiledArguments &arguments, uint32_t index, Pl
         place.factors = addresses[grouping.expert_count] + grouping.skipped_bytes;
 }
 
-template <typename Shape> DEVICE_INLINE Place place_of_block(const TiledArguments &arguments)
+DEVICE_INLINE Place place_of_block(const TiledArguments &arguments, uint32_t tiles, uint32_t tokens)
 {
     const uint32_t band_blocks = BAND_UNITS * arguments.row_units;
     const uint32_t band_start = blockIdx.x / band_blocks * BAND_UNITS;
@@ -59,8 +59,8 @@ template <typename Shape> DEVICE_INLINE Place place_of_block(const TiledArgument
     const Target &target = target_of(product, unit);
     Place place = {
         &target,
-        (unit - target.first_unit) * (Shape::TILES >> product.gated),
-        token_unit * Shape::TOKENS,
+        (unit - target.first_unit) * (tiles >> product.gated),
+        token_unit * tokens,
         product.tokens,
         target.weights,
         product.targets[1].weights,
@@ -221,7 +221,7 @@ template <typename Shape>
 __global__ void __launch_bounds__(Shape::THREADS, 1)
     tiled(const __grid_constant__ TiledArguments arguments)
 {
-    const Place place = place_of_block<Shape>(arguments);
+    const Place place = place_of_block(arguments, Shape::TILES, Shape::TOKENS);
     if (place.first_token >= place.end_token)
         return;
     const Sums<Shape> sums =
@@ -230,86 +230,94 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
     finish_block(arguments.product, place, sums, shared_memory<float>());
 }
 
-/* Launches the first shape that the tokens fill more than half of, and that gives most SMs a
- * block; or else the last one that can do the work. */
-template <typename Shape, typename... Smaller>
-bool launch_best(struct cuda_queue *queue, Product product)
+struct Kernel {
+    void (*function)(TiledArguments);
+    uint32_t tiles, tokens, threads, shared_bytes;
+};
+
+/* The largest shape first. */
+struct Choice {
+    const Kernel *first, *end;
+};
+
+template <typename... Shapes> Choice choice_of()
 {
-    if (product.gated && Shape::TILES == 1)
-        return false;
-    const uint32_t row_units = number_units(&product, Shape::TILES >> product.gated);
-    const uint32_t token_units = DIV_UP(product.tokens, Shape::TOKENS);
-    const uint64_t blocks = (uint64_t)row_units * token_units;
-    if constexpr (sizeof...(Smaller) > 0) {
-        const bool suits = 2 * product.tokens > Shape::TOKENS && 3 * blocks >= 2 * queue->sm_count;
-        if (!suits && launch_best<Smaller...>(queue, product))
-            return true;
-    }
-    assert(blocks <= INT32_MAX);
-    launch(queue, "matmul_tiled", tiled<Shape>, (uint32_t)blocks, Shape::THREADS,
-           Shape::SHARED_BYTES, TiledArguments{product, {}, row_units, token_units});
-    return true;
+    static constexpr Kernel kernels[] = {
+        {tiled<Shapes>, Shapes::TILES, Shapes::TOKENS, Shapes::THREADS, Shapes::SHARED_BYTES}...};
+    return {kernels, kernels + sizeof...(Shapes)};
 }
 
-/* Launches the first shape for which an expert's mean count of routes overflows the next one. */
-template <typename Shape, typename... Smaller>
-void launch_tasks(struct cuda_queue *queue, Product product, const ExpertProduct &grouped)
+template <typename W> Choice plain_choice()
+{
+    if constexpr (W::CODED)
+        return choice_of<Large<W>, Small<W>>();
+    else if constexpr (STREAM_TOKENS<W> == MAX_STREAM_TOKENS)
+        return choice_of<Large<W>, Medium<W>, Small<W>>();
+    else if constexpr (HAS_PARTS<W>)
+        return choice_of<Large<W>, Medium<W>, Small<W>, Narrow<W>>();
+    else if constexpr (W::BITS == 16)
+        return choice_of<Huge<W>, Medium<W>, Small<W>, Narrow<W>>();
+    else
+        return choice_of<Medium<W>, Small<W>, Narrow<W>>();
+}
+
+template <typename W> Choice experts_choice()
+{
+    if constexpr (W::CODED)
+        return choice_of<Large<W>, Small<W>, Sparse<W>>();
+    else if constexpr (HAS_PARTS<W>)
+        return choice_of<Large<W>, Medium<W>, Small<W>, Sparse<W>>();
+    else if constexpr (W::BITS == 16)
+        return choice_of<Huge<W>, Medium<W>, Small<W>>();
+    else
+        return choice_of<Medium<W>, Small<W>>();
+}
+
+} // namespace
+
+/* Takes the first shape for which an expert's mean count of routes overflows the next one. */
+void launch_grouped(struct cuda_queue *queue, enum layout layout, Product product,
+                    const ExpertProduct &grouped)
 {
     const struct cuda_groups *groups = grouped.experts->groups;
     const uint32_t experts = grouped.experts->present_count;
-    if constexpr (sizeof...(Smaller) > 0) {
-        const uint32_t smaller_tokens[] = {Smaller::TOKENS...};
-        if (DIV_UP(groups->count, experts) <= smaller_tokens[0])
-            return launch_tasks<Smaller...>(queue, product, grouped);
-    }
+    Choice choice = {};
+    with_layout(layout, [&](auto weights) { choice = experts_choice<decltype(weights)>(); });
+    const Kernel *kernel = choice.first;
+    while (kernel + 1 < choice.end && DIV_UP(groups->count, experts) <= kernel[1].tokens)
+        kernel++;
     const Grouping grouping = {
-        tasks_of(groups, Shape::TOKENS),
+        tasks_of(groups, kernel->tokens),
         tables_of(groups).routes + grouped.first_slot,
         grouped.addresses,
         grouped.skipped_bytes,
         groups->expert_count,
         grouped.first_slot,
     };
-    const uint32_t row_units = number_units(&product, Shape::TILES >> product.gated);
-    const uint32_t tasks = most_tasks(groups->count, experts, Shape::TOKENS);
+    const uint32_t row_units = number_units(&product, kernel->tiles >> product.gated);
+    const uint32_t tasks = most_tasks(groups->count, experts, kernel->tokens);
     assert((uint64_t)row_units * tasks <= INT32_MAX);
-    launch(queue, "expert_matmul", tiled<Shape>, row_units * tasks, Shape::THREADS,
-           Shape::SHARED_BYTES, TiledArguments{product, grouping, row_units, tasks});
+    launch(queue, "expert_matmul", kernel->function, row_units * tasks, kernel->threads,
+           kernel->shared_bytes, TiledArguments{product, grouping, row_units, tasks});
 }
 
-} // namespace
-
-void launch_grouped(struct cuda_queue *queue, enum layout layout, Product product,
-                    const ExpertProduct &grouped)
-{
-    with_layout(layout, [&](auto weights) {
-        using W = decltype(weights);
-        if constexpr (W::CODED)
-            launch_tasks<Large<W>, Small<W>, Sparse<W>>(queue, product, grouped);
-        else if constexpr (HAS_PARTS<W>)
-            launch_tasks<Large<W>, Medium<W>, Small<W>, Sparse<W>>(queue, product, grouped);
-        else if constexpr (W::BITS == 16)
-            launch_tasks<Huge<W>, Medium<W>, Small<W>>(queue, product, grouped);
-        else
-            launch_tasks<Medium<W>, Small<W>>(queue, product, grouped);
-    });
-}
-
+/* Takes the first shape that the tokens fill more than half of, and that gives most SMs a block; or
+ * else the last one that can do the work. */
 void launch_tiled(struct cuda_queue *queue, enum layout layout, Product product)
 {
-    with_layout(layout, [&](auto weights) {
-        using Weights = decltype(weights);
-        if constexpr (Weights::CODED)
-            launch_best<Large<Weights>, Small<Weights>>(queue, product);
-        else if constexpr (STREAM_TOKENS<Weights> == MAX_STREAM_TOKENS)
-            launch_best<Large<Weights>, Medium<Weights>, Small<Weights>>(queue, product);
-        else if constexpr (HAS_PARTS<Weights>)
-            launch_best<Large<Weights>, Medium<Weights>, Small<Weights>, Narrow<Weights>>(queue,
-                                                                                          product);
-        else if constexpr (Weights::BITS == 16)
-            launch_best<Huge<Weights>, Medium<Weights>, Small<Weights>, Narrow<Weights>>(queue,
-                                                                                         product);
-        else
-            launch_best<Medium<Weights>, Small<Weights>, Narrow<Weights>>(queue, product);
-    });
+    Choice choice = {};
+    with_layout(layout, [&](auto weights) { choice = plain_choice<decltype(weights)>(); });
+    if (product.gated && choice.end[-1].tiles == 1)
+        choice.end--;
+    for (const Kernel *kernel = choice.first;; kernel++) {
+        const uint32_t row_units = number_units(&product, kernel->tiles >> product.gated);
+        const uint32_t token_units = DIV_UP(product.tokens, kernel->tokens);
+        const uint64_t blocks = (uint64_t)row_units * token_units;
+        const bool suits = 2 * product.tokens > kernel->tokens && 3 * blocks >= 2 * queue->sm_count;
+        if (!suits && kernel + 1 < choice.end)
+            continue;
+        assert(blocks <= INT32_MAX);
+        return launch(queue, "matmul_tiled", kernel->function, (uint32_t)blocks, kernel->threads,
+                      kernel->shared_bytes, TiledArguments{product, {}, row_units, token_units});
+    }
 }

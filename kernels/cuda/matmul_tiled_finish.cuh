@@ -16,7 +16,8 @@ template <typename Shape> DEVICE_INLINE void spread_warp(float *table, const Sum
     }
 }
 
-/* One thread's share of the table: four neighbouring rows, of every `step`th token. */
+/* One thread's share of the table: four neighbouring rows, of every `step`th token. What follows
+ * from the shape is passed as values, so that the simulator compiles this code only once. */
 struct Share {
     float *sums; /* Token 0's. */
     float *out;
@@ -26,6 +27,10 @@ struct Share {
     uint32_t first_token;
     uint32_t step;
     uint32_t token_count;
+    uint32_t sums_stride;
+    uint32_t factors_offset; /* From a gate's sums to those of its factors. */
+    bool scaled_inputs;
+    const float *row_scales, *factor_row_scales;
 };
 
 DEVICE_INLINE float *out_of(const Target &target, const Share &share, uint32_t token)
@@ -35,36 +40,28 @@ DEVICE_INLINE float *out_of(const Target &target, const Share &share, uint32_t t
 }
 
 /* Turns sums into values, in place. This loop stays rolled, for the sake of the code's size. */
-template <typename Shape>
-DEVICE_INLINE void finish_share(const Product &product, const Place &place, const Share &share,
+DEVICE_INLINE void finish_share(const Product &product, const Target &target, const Share &share,
                                 const float *input_scales)
 {
-    using Weights = typename Shape::Weights;
-    const Target &target = *place.target;
-    const auto scale_of = [&](const char *weights, uint32_t row) {
-        return row_scale<Weights>(product.coding,
-                                  tile_address<Weights>(product, weights, share.row / TILE_ROWS),
-                                  row % TILE_ROWS);
-    };
     Quad bias, factor_bias, scales, factor_scales;
     UNROLL
     for (uint32_t i = 0; i < 4; i++) {
         bias.at[i] = bias_of(target, share.row + i);
         factor_bias.at[i] = product.gated ? bias_of(product.targets[1], share.row + i) : 0.0F;
-        scales.at[i] = scale_of(place.weights, share.row + i);
-        factor_scales.at[i] = product.gated ? scale_of(place.factors, share.row + i) : 1.0F;
+        scales.at[i] = row_scale(share.row_scales, share.row + i);
+        factor_scales.at[i] = row_scale(share.factor_row_scales, share.row + i);
     }
     NO_UNROLL
     for (uint32_t token = share.first_token; token < share.token_count; token += share.step) {
-        float *sums = share.sums + token * Shape::SUMS_STRIDE;
-        const float scale = Shape::FORM == Form::F16 ? input_scales[token] : 1.0F;
+        float *sums = share.sums + token * share.sums_stride;
+        const float scale = share.scaled_inputs ? input_scales[token] : 1.0F;
         Quad values = load_quad(sums);
         UNROLL
         for (uint32_t i = 0; i < 4; i++)
             values.at[i] =
                 finish(values.at[i], scale * scales.at[i], bias.at[i], product.activation);
         if (product.gated) {
-            const Quad factors = load_quad(sums + Shape::TILES * TILE_ROWS / 2);
+            const Quad factors = load_quad(sums + share.factors_offset);
             UNROLL
             for (uint32_t i = 0; i < 4; i++)
                 values.at[i] *= finish(factors.at[i], scale * factor_scales.at[i],
@@ -75,10 +72,9 @@ DEVICE_INLINE void finish_share(const Product &product, const Place &place, cons
 }
 
 /* The old outputs are loaded in batches, or the thread would wait for each in turn. */
-template <typename Shape>
+template <uint32_t BATCH>
 DEVICE_INLINE void store_share(uint32_t store, const Target &target, const Share &share)
 {
-    constexpr uint32_t BATCH = MIN_OF(Shape::HALVES * Shape::GROUPS, 4);
     NO_UNROLL
     for (uint32_t first = share.first_token; first < share.token_count;
          first += BATCH * share.step) {
@@ -91,7 +87,7 @@ DEVICE_INLINE void store_share(uint32_t store, const Target &target, const Share
         for (uint32_t i = 0, token = first; i < BATCH; i++, token += share.step) {
             if (token >= share.token_count)
                 break;
-            Quad values = load_quad(share.sums + token * Shape::SUMS_STRIDE);
+            Quad values = load_quad(share.sums + token * share.sums_stride);
             UNROLL
             for (uint32_t j = 0; j < 4; j++)
                 values.at[j] =
@@ -111,6 +107,11 @@ DEVICE_INLINE void finish_pass(const Product &product, const Place &place, float
     const uint32_t row = place.first_tile * TILE_ROWS + offset;
     if (row >= target.tile_count * TILE_ROWS || first_token >= place.end_token)
         return;
+    const auto scales_of = [&](const char *weights) {
+        using Weights = typename Shape::Weights;
+        return row_scales_of<Weights>(product,
+                                      tile_address<Weights>(product, weights, row / TILE_ROWS));
+    };
     const bool scattered = place.out_rows != nullptr;
     const Share share = {
         table + offset,
@@ -120,9 +121,14 @@ DEVICE_INLINE void finish_pass(const Product &product, const Place &place, float
         threadIdx.x / quads,
         Shape::THREADS / quads,
         min(place.end_token - first_token, uint32_t{Shape::PASS_TOKENS}),
+        Shape::SUMS_STRIDE,
+        Shape::TILES * TILE_ROWS / 2,
+        Shape::FORM == Form::F16,
+        scales_of(place.weights),
+        product.gated ? scales_of(place.factors) : nullptr,
     };
-    finish_share<Shape>(product, place, share, product.inputs.scales + first_token);
-    store_share<Shape>(product.store, target, share);
+    finish_share(product, target, share, product.inputs.scales + first_token);
+    store_share<MIN_OF(Shape::HALVES * Shape::GROUPS, 4)>(product.store, target, share);
 }
 
 /* `table` is the ring, for whose copies every thread has waited. */

@@ -131,7 +131,7 @@ DEVICE_INLINE float coded_weight_at(const EmbedArguments &arguments, const char 
     }
     const uint32_t code = code_at(coding, tile, row, column);
     if (coding.codes == Codes::FP8)
-        return Fp8Weights::value(code, scale);
+        return scale * unpack_f16(Fp8Weights::widen(code << 8)).x;
     if (coding.codes == Codes::INDICES)
         return scale * arguments.codebook[code];
     const uint32_t zero = coding.features & ZERO_POINTS ? subgroup[0] : coding.zero;
