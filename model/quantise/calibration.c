@@ -15,8 +15,8 @@ enum {
 };
 
 #define DEFAULT_MEMORY_BYTES ((uint64_t)2 * GIB)
-#define LEAST_DAMPING 0.01F
-#define DOUBT_ROWS_PER_COLUMN 0.5F
+#define LEAST_DAMPING 0.1F /* Of a typical square. Less fits the text too closely. */
+#define DAMPING_ROWS 64.0F
 
 struct calibration {
     struct input_taps taps;
@@ -103,9 +103,8 @@ static void factor_tap(void *context, uint32_t task, uint32_t thread)
         return;
     }
     const float rows = (float)tap->row_count;
-    const float damping = LEAST_DAMPING + 4 / rows;
-    const float belief =
-        rows / (rows + DOUBT_ROWS_PER_COLUMN * (float)MIN_OF(moments->span, moments->columns));
+    const float damping = LEAST_DAMPING + DAMPING_ROWS / rows;
+    const float belief = rows / (rows + (float)MIN_OF(moments->span, moments->columns));
     for (uint32_t column = 0; column < moments->columns; column++) {
         float *diagonal = moments_diagonal(moments, column);
         for (float *product = moments_row(moments, column); product < diagonal; product++)

@@ -30,7 +30,7 @@ struct run {
     uint32_t count;
     lanes values[BLOCK_COLUMNS];
     lanes costs[BLOCK_COLUMNS]; /* Of a squared error in each. */
-    /* Unless the first is NULL: for each column, its rows of L from the run's first column on. */
+    /* Unless the first is NULL: for each column, its row of L from the run's first column on. */
     const float *feedback[BLOCK_COLUMNS];
 };
 

@@ -4,6 +4,8 @@
  * are small multiples of two F16 units. The search finds each run's ideal grid, from which the
  * units follow. Each run then tries the storable grids around its ideal one. Last, without
  * feedback, the units are solved for again, given all the levels and multiples. */
+#include <assert.h>
+
 #include "kernels/codebooks.h"
 #include "kernels/layout_form.h"
 #include "kernels/weight_group.h"
@@ -38,7 +40,7 @@ struct rounder {
     const struct rounding_job *job;
     struct scheme scheme;
     struct levels levels;
-    uint32_t run_columns, run_count;
+    uint32_t group_columns, run_columns, run_count;
     bool feeds_back;
     uint8_t codes[256]; /* Of each level, from the lowest. */
 
@@ -66,6 +68,7 @@ static void set_up(struct rounder *rounder, const struct rounding_job *job)
         .uneven = codebook != NULL,
         .sweep = rounder->scheme.sweep,
     };
+    rounder->group_columns = form.group_columns;
     rounder->run_columns = form.sub_columns != 0 ? form.sub_columns : form.group_columns;
     rounder->run_count = form.group_columns / rounder->run_columns;
     rounder->feeds_back = job->inputs != NULL && job->inputs->span > 1;
@@ -79,7 +82,7 @@ static void set_up(struct rounder *rounder, const struct rounding_job *job)
 static void load_group(struct rounder *rounder, uint32_t first_row, uint32_t row_count)
 {
     const struct rounding_job *job = rounder->job;
-    const uint32_t width = rounder->run_count * rounder->run_columns;
+    const uint32_t width = rounder->group_columns;
     const uint32_t count = MIN_OF(width, job->columns - rounder->first_column);
     if (count < width || row_count < LANE_COUNT)
         memset(rounder->values, 0, width * sizeof(lanes));
@@ -289,7 +292,8 @@ static bool store_group(const struct rounder *rounder, uint32_t first_row, uint3
 {
     const struct rounding_job *job = rounder->job;
     const bool has_units = rounder->run_count > 1;
-    const uint32_t width = rounder->run_count * rounder->run_columns;
+    const uint32_t width = rounder->group_columns;
+    assert(width >= BLOCK_COLUMNS);
     struct weight_group groups[LANE_COUNT];
     for (uint32_t i = 0; has_units && i < rounder->run_count; i++) {
         const lanes steps = multiple_of(rounder, rounder->grids[i].step, rounder->units.step);
@@ -320,7 +324,7 @@ bool LANES_NAME(round_rows)(const struct rounding_job *job)
 {
     struct rounder rounder;
     set_up(&rounder, job);
-    const uint32_t width = rounder.run_count * rounder.run_columns;
+    const uint32_t width = rounder.group_columns;
     for (uint32_t row = 0; row < job->row_count; row += LANE_COUNT) {
         const uint32_t row_count = MIN_OF(job->row_count - row, LANE_COUNT);
         for (uint32_t column = 0; column < job->columns; column += width) {

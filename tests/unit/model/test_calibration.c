@@ -8,7 +8,7 @@
 #include "reference_logits.h"
 
 enum {
-    TOKEN_COUNT = 700,
+    TOKEN_COUNT = 4000,
     CONTEXT = 300,
 };
 
