@@ -108,7 +108,7 @@ static enum status run_case(struct bench *bench, const struct bench_case *bench_
     for (uint32_t i = 0; i < repetitions; i++)
         TRY(bench_runner_time(bench->runner, &result.tokens_per_s[i], err));
     if (bench->options->json)
-        bench_print_json(bench->backend, bench->model.weights, &result);
+        bench_print_json(bench->backend, &bench->model, &result);
     else
         bench_print_row(&result);
     return flush_output(err);
@@ -163,7 +163,7 @@ static enum status run(struct bench *bench, struct error *err)
     if (options->paced)
         return run_paced(bench, err);
     if (!options->json)
-        bench_print_heading(bench->backend, bench->model.weights);
+        bench_print_heading(bench->backend, &bench->model);
     if (options->cases.count == 0)
         return run_all_that_fit(bench, err);
     for (size_t i = 0; i < options->cases.count; i++)

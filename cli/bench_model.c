@@ -12,13 +12,24 @@ enum {
     WEIGHT_SEED = 1
 };
 
+static void set_weights(struct bench_model *model, const struct model_weights *weights,
+                        const struct weight_options *options)
+{
+    const struct layer_weights *first = &weights->layers[0];
+    const struct packed_matrix *up = first->moe.experts != NULL
+                                         ? &first->moe.experts->matrices[EXPERT_UP]
+                                         : &first->linears[LINEAR_UP].matrix;
+    model->weights = weights;
+    model->type = options->quantise ? recipe_names[options->recipe] : layout_name(up->layout);
+}
+
 enum status bench_model_generate(const char *shape, const struct weight_options *options,
                                  struct bench_model *out, struct error *err)
 {
     const enum recipe recipe = options->quantise ? (enum recipe)options->recipe : RECIPE_BF16;
     TRY(generated_create_by_recipe(shape, recipe, WEIGHT_SEED, &out->generated, err));
     out->generated->description.kv_type = (enum kv_type)options->kv_type;
-    out->weights = out->generated;
+    set_weights(out, out->generated, options);
     return STATUS_OK;
 }
 
@@ -37,7 +48,7 @@ enum status bench_model_load(const char *name, const struct weight_options *opti
         .kv_type = (enum kv_type)options->kv_type,
     };
     TRY(model_open(folder.text, &model_options, &out->loaded, err));
-    out->weights = &out->loaded->weights;
+    set_weights(out, &out->loaded->weights, options);
     return model_verify(out->loaded, err);
 #else
     (void)options, (void)thread_count, (void)out;

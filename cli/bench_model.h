@@ -7,6 +7,7 @@
 /* Starts as {0}. */
 struct bench_model {
     const struct model_weights *weights;
+    const char *type;                /* Static: --quant, or else the layout of the first MLP. */
     struct model_weights *generated; /* Private, as is what follows. */
     struct model *loaded;
 };

@@ -6,24 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *weight_type(const struct model_weights *weights)
-{
-    const struct layer_weights *first = &weights->layers[0];
-    return layout_name(first->moe.experts != NULL ? first->moe.experts->matrices[EXPERT_UP].layout
-                                                  : first->linears[LINEAR_UP].matrix.layout);
-}
-
 static int compare_doubles(const void *left, const void *right)
 {
     const double a = *(const double *)left, b = *(const double *)right;
     return (a > b) - (a < b);
 }
 
-void bench_print_heading(const struct backend *backend, const struct model_weights *weights)
+void bench_print_heading(const struct backend *backend, const struct bench_model *model)
 {
-    printf("%s weights on %s", weight_type(weights), backend->description);
-    if (weights->description.kv_type != KV_F16)
-        printf(", with %s KV", kv_type_names[weights->description.kv_type]);
+    printf("%s weights on %s", model->type, backend->description);
+    if (model->weights->description.kv_type != KV_F16)
+        printf(", with %s KV", kv_type_names[model->weights->description.kv_type]);
     printf("\n\n");
     printf("%-8s %7s %6s %6s %10s %10s %10s %7s %7s\n", "case", "streams", "depth", "tokens",
            "tokens/s", "lowest", "highest", "GB/s", "GOP/s");
@@ -44,15 +37,15 @@ void bench_print_row(const struct bench_result *result)
            sorted[count - 1], median * result->work.bytes / 1e9, median * operations / 1e9);
 }
 
-void bench_print_json(const struct backend *backend, const struct model_weights *weights,
+void bench_print_json(const struct backend *backend, const struct bench_model *model,
                       const struct bench_result *result)
 {
     const struct bench_case *bench_case = result->bench_case;
     printf("{\"case\": \"%s\", \"backend\": \"%s\", \"type\": \"%s\", \"streams\": %u, "
            "\"depth\": %u, \"tokens\": %u, ",
-           bench_case->name, backend->description, weight_type(weights), bench_case->streams,
+           bench_case->name, backend->description, model->type, bench_case->streams,
            bench_case->depth, bench_case->tokens);
-    printf("\"kv_type\": \"%s\", ", kv_type_names[weights->description.kv_type]);
+    printf("\"kv_type\": \"%s\", ", kv_type_names[model->weights->description.kv_type]);
     printf("\"bytes_per_token\": %.1f, \"matmul_operations_per_token\": %.1f, "
            "\"attention_operations_per_token\": %.1f, \"tokens_per_s\": [",
            result->work.bytes, result->work.matmul_operations, result->work.attention_operations);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/bench_case.h"
+#include "cli/bench_model.h"
 #include "kernels/backend.h"
 
 enum {
@@ -15,9 +16,9 @@ struct bench_result {
     double tokens_per_s[BENCH_MAX_REPETITIONS];
 };
 
-void bench_print_heading(const struct backend *backend, const struct model_weights *weights);
+void bench_print_heading(const struct backend *backend, const struct bench_model *model);
 void bench_print_row(const struct bench_result *result); /* Needs at least one repetition. */
 
 /* One object on one line. */
-void bench_print_json(const struct backend *backend, const struct model_weights *weights,
+void bench_print_json(const struct backend *backend, const struct bench_model *model,
                       const struct bench_result *result);
