@@ -12,6 +12,7 @@ from bench.kv import command as kv
 from bench.moe import command as moe
 from bench.parallel import command as parallel
 from bench.programs import BenchError
+from bench.quality import command as quality
 from bench.quant import command as quant
 from bench.report import markdown
 from bench.results import Results
@@ -55,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         ("kv", "measure the KV store and migration", kv.add_options, kv.act),
         ("parallel", "measure groups of workers", parallel.add_options, parallel.act),
         ("moe", "measure a mixture of experts", moe.add_options, moe.act),
+        ("quality", "compare quantisers by KL divergence", quality.add_options, quality.act),
         ("quant", "measure quantised checkpoints and KV", quant.add_options, quant.act),
     ):
         action = actions.add_parser(name, help=purpose)

@@ -1,0 +1,1 @@
+"""Compares the quality of shoal's quantiser with llama-quantize's."""
