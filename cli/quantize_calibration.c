@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "base/macros.h"
-#include "cli/perplexity_windows.h"
+#include "cli/corpus_windows.h"
 
 enum {
     CONTEXT = 512

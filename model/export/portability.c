@@ -61,6 +61,9 @@ static void warn_of_experts(const struct family *family, const struct model_desc
     if (family == &family_deepseek_v3) {
         warn_if_refused(model->moe.expert_size != 0 && model->moe.shared_size == 0,
                         "no shared experts");
+        warn_if_ignored(
+            model->norm_epsilon > 1e-5F, /* Below that, it hardly shows. */
+            "that the latents' norms have an epsilon of 1e-6, whatever rms_norm_eps is");
         /* It takes that for DeepSeek-V2-Lite. */
         warn_if_refused(model->latent.query_rank != 0 &&
                             (model->layer_count == 26 || model->layer_count == 27),

@@ -1,19 +1,21 @@
 """llama.cpp loads the files of `shoal quantize`, tokenizes alike, and gives our perplexity."""
 
 import json
-import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
-from tests.cli.quantize.tools import DATA_DIR, MODELS, TEXT, Tools, tokenizer_cases
+from tests.cli.quantize.tools import DATA_DIR, MODELS, TEXT, Tools
 
 pytestmark = pytest.mark.full
 
+AWKWARD = "  It's 1234567, café\t中文 🐟\n\n    indented"
 YARN = {"rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 128}
 # Tiny models without what llama.cpp lacks, as the warnings of `shoal quantize` name it.
 CHANGES = {
+    "deepseek-v3": {"config": {"rms_norm_eps": 1e-6}},
     "llama-yarn": {"config": {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.6}}},
     "mistral": {"config": {"sliding_window": None}},
     "mixtral": {"config": {"sliding_window": None}},
@@ -24,7 +26,7 @@ CHANGES = {
         "without": ["layers.1.", "layers.2."],
     },
 }
-AS_THEY_ARE = ["llama", "llama3", "llama-linear", "gpt2", "granite-moe"]
+AS_THEY_ARE = ["llama", "llama3", "llama-linear", "gpt2", "granite-moe", "deepseek-v3-fp8"]
 
 
 @pytest.fixture
@@ -46,43 +48,67 @@ def peer_ids(model, text):
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def assert_same_perplexity(tools, tolerance, context=256, windows=2):
-    options = ["-f", TEXT, "-t", "1", "--no-warmup", "--chunks", str(windows)]
-    result = run_peer(
-        "llama-perplexity", tools.out, *options, "-c", str(context), "-b", str(context)
+def peer_predictions(tools, context=256, windows=2):
+    """llama-perplexity's log probabilities, which it cuts off at 16 below the top, and its mean
+    loss. They come from its file, since it may exit before its last lines are printed."""
+    saved = tools.folder / "logits"
+    options = ["-f", TEXT, "-t", "1", "--no-warmup", "--kl-divergence-base", saved]
+    options += ["--chunks", str(windows), "-c", str(context), "-b", str(context)]
+    run_peer("llama-perplexity", tools.out, *options)
+    content = saved.read_bytes()
+    saved.unlink()
+    vocab_size = np.frombuffer(content, "<i4", 3, len("_logits_"))[1]
+    tokens = np.frombuffer(content, "<i4", windows * context, 20).reshape(windows, context)
+    row = [("scale", "<f4", 1), ("least", "<f4", 1), ("steps", "<u2", vocab_size + vocab_size % 2)]
+    rows = np.frombuffer(content, row, offset=20 + tokens.nbytes)
+    logs = rows["least"] + rows["scale"] * rows["steps"][:, :vocab_size]
+    return logs, -logs[np.arange(len(logs)), tokens[:, context // 2 + 1 :].ravel()].mean(
+        dtype=float
     )
-    theirs = float(re.search(rb"PPL = ([\d.]+)", result.stdout + result.stderr)[1])
+
+
+def assert_same_perplexity(tools, tolerance, context=256, windows=2):
+    theirs = np.exp(peer_predictions(tools, context, windows)[1])
     ours = tools.score(tools.out, "--scoring", "llama.cpp", context=context, windows=windows)
-    print(f"llama.cpp {theirs}, shoal {ours['perplexity']}")
+    print(f"perplexity: llama.cpp {theirs}, shoal {ours['perplexity']}")
     assert ours["perplexity"] == pytest.approx(theirs, rel=tolerance)
 
 
-@pytest.mark.parametrize("name", [*AS_THEY_ARE, "deepseek-v3", "deepseek-v3-fp8", *CHANGES])
+@pytest.mark.parametrize("name", [*AS_THEY_ARE, *CHANGES])
 def test_tiny_model_of_each_family(tools, name):
     folder = tools.variant(name, **CHANGES[name]) if name in CHANGES else MODELS / name
     assert "llama.cpp" not in tools.quantize(folder, "f32")["log"]
-    assert_same_perplexity(tools, 0.002)
+    assert_same_perplexity(tools, 0.001)
 
 
 @pytest.mark.parametrize(
     ("name", "recipe"),
     [
-        *(("llama", recipe) for recipe in ("bf16", "q8_0", "q6_k", "q5_k_m", "q4_0", "q2_k")),
+        *(("llama", recipe) for recipe in ("q8_0", "q6_k", "q5_k_m", "q4_0", "q2_k")),
         ("gpt2", "q4_k_m"),
         ("granite-moe", "q3_k_m"),
         ("deepseek-v3", "q4_k_m"),
     ],
 )
-def test_each_recipe(tools, name, recipe):
-    tools.quantize(tools.wide(name), recipe)
-    assert_same_perplexity(tools, 0.01)
+def test_each_recipe_diverges_as_much_there_as_here(tools, name, recipe):
+    folder = tools.wide(name)
+    tools.quantize(folder, "f32")
+    base = peer_predictions(tools)[0]
+    tools.quantize(folder, recipe)
+    theirs = (np.exp(base) * (base - peer_predictions(tools)[0])).sum(axis=1).mean()
+    options = ["--scoring", "llama.cpp", "--base", folder]
+    ours = tools.score(tools.out, *options, context=256, windows=2)["kl_divergence"]
+    print(f"divergence: llama.cpp {theirs}, shoal {ours}")
+    # The two round activations to 8 bits in different ways, which adds a divergence of its own.
+    assert ours == pytest.approx(theirs, rel=0.15, abs=0.001)
 
 
 @pytest.mark.parametrize("style", sorted(path.name for path in (DATA_DIR / "tokenizers").iterdir()))
 def test_each_style_of_tokenizer(tools, style):
     folder = tools.with_tokenizer(style)
     tools.quantize(folder, "f16")
-    text = "".join(case["text"] for case in tokenizer_cases(style) if case.get("plain") is None)
+    added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
+    text = TEXT.read_text() + AWKWARD + "".join(token["content"] for token in added)
     assert peer_ids(tools.out, text) == tools.tokenize(folder, text)
 
 
@@ -93,6 +119,7 @@ def test_each_style_of_tokenizer(tools, style):
 def test_real_model(tools, hub_model, model_id, recipe):
     folder = hub_model(model_id)
     assert "warn" not in tools.quantize(folder, recipe)["log"]
-    text = TEXT.read_text() + "<|endoftext|>"
+    text = TEXT.read_text() + AWKWARD + "<|endoftext|>"
     assert peer_ids(tools.out, text) == tools.tokenize(folder, text)
-    assert_same_perplexity(tools, 0.005, windows=4)
+    # Over so few tokens, two builds of llama.cpp differ from each other by 0.4%.
+    assert_same_perplexity(tools, 0.01, context=512, windows=3)

@@ -124,6 +124,7 @@ def test_calibration_lowers_the_divergence_on_any_number_of_threads(tools):
         ("llama-yarn", "ignores YaRN's beta_fast"),
         ("gpt2-bare", "ignores scale_attn_weights"),
         ("qwen3-moe", "cannot load a model with mlp_only_layers"),
+        ("deepseek-v3", "rms_norm_eps"),
         ("granite-moe", None),
     ],
 )

@@ -1,5 +1,5 @@
-/* perplexity_windows.c: our windows, and llama-perplexity's. */
-#include "cli/perplexity_windows.h"
+/* corpus_windows.c: our windows, and llama-perplexity's. */
+#include "cli/corpus_windows.h"
 
 #include "base/macros.h"
 

@@ -1,4 +1,4 @@
-/* perplexity_windows.h: cuts a text into the windows that are scored one by one. */
+/* corpus_windows.h: cuts a text into the windows that a model reads one by one. */
 #pragma once
 
 #include "cli/corpus.h"
