@@ -23,7 +23,7 @@ enum {
 struct plan_flags {
     struct layout_options layout;
     struct pool_options pool;
-    struct weight_options weights; /* Only its type. */
+    struct weight_options weights; /* Only its types. */
     bool from_file;
     bool json;
 };
@@ -49,6 +49,7 @@ static enum status read_model(struct invocation *call, struct plan_flags *flags,
 {
     struct model_config config;
     TRY(read_config(plan->model, flags, &config, err));
+    config.description.kv_type = (enum kv_type)flags->weights.kv_type;
     const uint32_t max_context = config.description.max_context;
     if (plan->context > max_context)
         return usage_error(call, err,
@@ -253,6 +254,8 @@ static void write_command(struct layout_plan *plan, const struct plan_flags *fla
         extend_command(plan, " --replicas %u", best->replicas);
     if (flags->weights.quantise)
         extend_command(plan, " --quant %s", plan->weight_type);
+    if (plan->whole.kv_type != KV_F16)
+        extend_command(plan, " --kv-type %s", kv_type_names[plan->whole.kv_type]);
     extend_command(plan, " --max-context %u", plan->context);
 }
 
@@ -307,6 +310,7 @@ enum status command_plan(struct invocation *call, struct error *err)
         {"batch", "N", "such requests that a replica must have KV memory for",
          .integer = &plan.batch, .min = 1, .max = ENGINE_MAX_BATCH},
         QUANT_OPTION(&flags.weights),
+        KV_TYPE_OPTION(&flags.weights),
         {"replicas", "N", "copies of the model (default: as many as the workers allow)",
          .integer = &question->replicas, .min = 1, .max = CLUSTER_MAX_WORKERS},
         LAYOUT_OPTIONS(&flags.layout),

@@ -58,6 +58,15 @@ def test_llama_3_8b_keeps_only_its_kv_heads(shoal, folder_of):
     assert plan(shoal, folder_of(LLAMA_8B | {"num_key_value_heads": 32}))["kv_bytes"] == 4 * GIB
 
 
+@pytest.mark.parametrize(("name", "bits"), [("bf16", 16), ("q8_0", 8.5), ("q4_0", 4.5)])
+def test_the_kv_type_sets_the_size_and_is_in_the_command(shoal, folder_of, name, bits):
+    flags = [folder_of(LLAMA_8B), "--context", 8192, "--kv-type", name.upper()]
+    result = plan(shoal, *flags)
+    assert (result["kv_type"], result["kv_bytes"]) == (name, GIB * bits / 16)
+    text = run(shoal, *flags).stdout
+    assert f" in {name} for 1 request" in text and f" --kv-type {name} " in text
+
+
 def test_a_config_that_names_no_type_is_said_to_be_taken_for_f32(shoal, folder_of):
     folder = folder_of(LLAMA_8B | {"torch_dtype": None})
     assert "29.9 GiB in f32, since the config names no" in run(shoal, folder).stdout
