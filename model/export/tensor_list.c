@@ -106,7 +106,7 @@ static void add_linears(struct lister *lister, uint32_t index, const struct laye
 
 static void stack(struct listed_tensor *tensor, uint32_t count)
 {
-    assert(tensor != NULL);
+    assert(tensor != NULL && count > 0);
     tensor->stack = count;
     tensor->rows /= count;
 }
@@ -206,7 +206,7 @@ static enum status settle_types(struct tensor_list *list, struct error *err)
         struct listed_tensor *tensor = &list->tensors[part->tensor];
         const enum layout layout = tensor->columns != 0 ? part->entry->layout : LAYOUT_F32;
         const struct ggml_type *type = ggml_type_of_layout(layout);
-        if (type == NULL || tensor->columns % type->block_values != 0 ||
+        if (type == NULL || tensor->type == NULL || tensor->columns % type->block_values != 0 ||
             (type != tensor->type &&
              !(layout_is_float(layout) && layout_is_float(tensor->type->layout))))
             return error_set(err, STATUS_UNSUPPORTED, "GGUF cannot store %s, of %u columns, as %s",

@@ -6,6 +6,9 @@ import subprocess
 
 import numpy as np
 import pytest
+from test_tokenizer_real import from_gguf, from_llama3, from_tiktoken, published_cases
+from tokenizer_cases import write_json
+from tokenizer_styles import STYLES
 
 from tests.cli.quantize.tools import DATA_DIR, MODELS, TEXT, Tools
 
@@ -109,6 +112,26 @@ def test_each_style_of_tokenizer(tools, style):
     tools.quantize(folder, "f16")
     added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
     text = TEXT.read_text() + AWKWARD + "".join(token["content"] for token in added)
+    assert peer_ids(tools.out, text) == tools.tokenize(folder, text)
+
+
+@pytest.mark.parametrize(
+    ("name", "style", "convert", "size"),
+    [
+        ("llama-spm", "llama2", from_gguf, 32000),
+        ("llama-bpe", "llama3", from_llama3, 128256),
+        ("qwen2", "qwen", from_tiktoken, 151936),
+    ],
+)
+def test_real_vocabulary_fits_the_standard_keys(tools, shared_data, name, style, convert, size):
+    vocabularies = shared_data / "vocab"
+    folder = tools.variant("llama", {265: size}, {"vocab_size": size, "eos_token_id": 2})
+    write_json(folder / "tokenizer.json", convert(vocabularies, name, STYLES[style]))
+    if style == "llama2":
+        roles = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+        write_json(folder / "tokenizer_config.json", roles)
+    assert "warn" not in tools.quantize(folder, "f16")["log"]
+    text = " ".join(case["text"] for case in published_cases(vocabularies, name))
     assert peer_ids(tools.out, text) == tools.tokenize(folder, text)
 
 

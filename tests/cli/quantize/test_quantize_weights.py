@@ -5,7 +5,9 @@ import pytest
 from tests.cli.quantize.tools import FAMILIES, MODELS, TEXT, replace_bytes
 from tests.cluster.harness import Server
 
-RECIPES = ["f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0", "q3_k_m", "q2_k"]
+
+def in_full_run(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
 
 
 def assert_same_logits(tools, model, *options, context=200):
@@ -31,12 +33,16 @@ def test_the_standard_keys_describe_the_model_too(tools, name):
 @pytest.mark.parametrize(
     ("name", "recipe"),
     [
-        *(("llama", recipe) for recipe in RECIPES),
+        *(("llama", recipe) for recipe in ("f16", "q8_0", "q2_k")),
+        *(
+            in_full_run("llama", recipe)
+            for recipe in ("q6_k", "q5_k_m", "q4_k_m", "q4_0", "q3_k_m")
+        ),
         ("gpt2", "q4_k_m"),
-        ("gpt2", "q8_0"),
+        in_full_run("gpt2", "q8_0"),
         ("granite-moe", "q3_k_m"),
         ("deepseek-v3", "q5_k_m"),
-        ("deepseek-v3", "bf16"),
+        in_full_run("deepseek-v3", "bf16"),
     ],
 )
 def test_a_recipe_gives_the_logits_of_quant(tools, name, recipe):
@@ -66,6 +72,7 @@ def test_threads_change_no_byte_and_no_figure(tools):
     assert results[0] == results[1]
 
 
+@pytest.mark.full
 def test_a_gguf_file_is_as_good_a_source_as_its_folder(tools):
     floats = tools.folder / "floats.gguf"
     folder = tools.wide("granite-moe")
@@ -74,9 +81,23 @@ def test_a_gguf_file_is_as_good_a_source_as_its_folder(tools):
     assert_same_logits(tools, folder, "--quant", "q4_k_m", context=24)
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in (MODELS / "gguf").iterdir()))
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("llama", "deepseek-kv-b", "mistral-split") else in_full_run(name)
+        for name in sorted(path.name for path in (MODELS / "gguf").iterdir())
+    ],
+)
 def test_files_of_llama_cpp_keep_their_logits(tools, name):
     source = MODELS / "gguf" / name
+    tools.quantize(source, "f32")
+    assert_same_logits(tools, source, "--quant", "f32", context=24)
+
+
+@pytest.mark.parametrize("name", ["gptq-act-order", "awq-deepseek", "bnb-nf4-nested"])
+def test_a_quantised_checkpoint_is_a_source_too(tools, name):
+    source = MODELS / "quantised" / name
+    assert "a second time" in tools.quantize(source, "q4_0")["log"]
     tools.quantize(source, "f32")
     assert_same_logits(tools, source, "--quant", "f32", context=24)
 
