@@ -34,6 +34,7 @@ START_TEST(one_digest_across_batches_chunks_overlap_caches_resumes_and_preemptio
                                    LAYOUT_Q8, act_order,  LAYOUT_Q4_K, LAYOUT_NF4};
     trial->layout = layouts[(size_t)_i % COUNT_OF(layouts)];
     trial->weights = rig_model(trial->shape, trial->layout);
+    trial->weights->description.kv_type = (_i + _i / KV_TYPE_COUNT) % KV_TYPE_COUNT;
     struct backend *backend = new_cuda();
     trial_prepare(trial, LENGTHS, backend);
     backend_destroy(backend);

@@ -23,6 +23,7 @@ START_TEST(a_group_gives_the_logits_of_one_gpu)
     struct model_weights *weights = NULL;
     struct error err;
     assert_ok(generated_create(cases[_i].shape, cases[_i].type, 7, &weights, &err), err);
+    weights->description.kv_type = _i % KV_TYPE_COUNT;
     struct thread_group_plan alone = thread_group_plan(weights, (struct group_layout){1, 1}, 0);
     struct thread_group_plan group = thread_group_plan(weights, cases[_i].layout, cases[_i].seed);
     alone.on_gpu = group.on_gpu = true;

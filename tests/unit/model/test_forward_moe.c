@@ -47,6 +47,7 @@ START_TEST(every_layout_gives_the_logits_of_one_rank_with_its_own_experts_or_a_p
     const int type =
         _i % LAYOUT_SAMPLE_COUNT; /* Each meets one shape, or in a full run all of them. */
     start(shapes[(type + _i / LAYOUT_SAMPLE_COUNT) % COUNT_OF(shapes)], layout_sample(type));
+    weights->description.kv_type = without_experts->description.kv_type = _i % KV_TYPE_COUNT;
     const struct thread_group_plan whole = plan_of(layouts[0], 0, false);
     const uint64_t expected = thread_group_run(&whole, &script).digest;
     for (uint32_t i = 1; i < 2 * COUNT_OF(layouts); i++) {
