@@ -57,7 +57,7 @@ static void add_column_orders(const struct model_config *config, struct model_sh
         mlp_bytes += mlp_order_bytes(config, model_layer_mlp_size(model, layer));
     shape->layer_norm_bytes += 3 * order_bytes(config, model->hidden_size) +
                                order_bytes(config, model->head_count * model->head_dim) +
-                               (uint32_t)(mlp_bytes / model->layer_count);
+                               (uint32_t)(mlp_bytes / MAX_OF(model->layer_count, 1));
     shape->moe.down_tile_bytes +=
         mlp_order_bytes(config, model->moe.expert_size) / DIV_UP(model->hidden_size, TILE_ROWS);
 }

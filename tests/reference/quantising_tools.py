@@ -112,11 +112,10 @@ def autogptq(source: Path, folder: Path, bits: int, group_size: int, desc_act: b
 def autoawq(source: Path, folder: Path, group_size: int, side_file: bool = False) -> Weights:
     """Its rounding and its packing, without the search for activation scales."""
     skip_top_level("awq")
-    with mock.patch.dict(sys.modules, {"awq.utils.calib_data": mock.Mock()}):
-        sys.modules["awq.quantize.scale"] = mock.Mock()
-        from awq.modules.linear.gemm import WQLinear_GEMM
-        from awq.quantize.quantizer import AwqQuantizer
-        from awq.utils.packing_utils import dequantize_gemm
+    sys.modules["awq.utils.calib_data"] = sys.modules["awq.quantize.scale"] = mock.Mock()
+    from awq.modules.linear.gemm import WQLinear_GEMM
+    from awq.quantize.quantizer import AwqQuantizer
+    from awq.utils.packing_utils import dequantize_gemm
 
     tree, weights = module_tree(source), {}
     rounding = types.SimpleNamespace(w_bit=4, group_size=group_size, zero_point=True)

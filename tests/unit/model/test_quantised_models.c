@@ -3,12 +3,14 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/json.h"
 #include "base/macros.h"
 #include "base/sha256.h"
 #include "folders.h"
 #include "model/load/config_shape.h"
+#include "model/load/quantised/forecast.h"
 #include "model/load/quantised/quantised.h"
 #include "model/thread_group.h"
 #include "packed_values.h"
@@ -159,18 +161,56 @@ START_TEST(ranks_that_pack_their_own_shares_give_the_same_bits)
 }
 END_TEST
 
+static double forecast_over_pack(const struct model *model)
+{
+    struct model_shape shape;
+    assert_ok(model_config_shape(&model->config, "", &shape, &err), err);
+    const struct model_share whole = model_shape_whole(&shape);
+    return (double)model_shape_weight_bytes(&shape, &whole) / (double)model->packed_bytes;
+}
+
 /* A config cannot tell of blocks that cross rows, nor of columns that stayed in order. */
 START_TEST(the_config_alone_gives_the_size_of_the_pack)
 {
     struct model *model = open_sample(samples[_i].name);
-    struct model_shape shape;
-    assert_ok(model_config_shape(&model->config, "", &shape, &err), err);
-    const struct model_share whole = model_shape_whole(&shape);
-    const double ratio =
-        (double)model_shape_weight_bytes(&shape, &whole) / (double)model->packed_bytes;
     const bool is_certain = !samples[_i].is_reordered && samples[_i].kind != LAYOUT_FP4;
+    const double ratio = forecast_over_pack(model);
     ck_assert_msg(fabs(ratio - 1) <= (is_certain ? 0 : 0.03), "%s: %g", samples[_i].name, ratio);
     model_close(model);
+}
+END_TEST
+
+START_TEST(tensors_correct_what_the_config_cannot_tell)
+{
+    struct model *model = open_sample("quantised/bnb-fp4");
+    struct checkpoint *checkpoint = NULL;
+    ck_assert_double_lt(forecast_over_pack(model), 1);
+    assert_ok(checkpoint_open(tiny_model("quantised/bnb-fp4").text, &checkpoint, &err), err);
+    assert_ok(quantised_join(checkpoint, &model->config, &err), err);
+    assert_ok(quant_forecast_correct(checkpoint, &model->config, &err), err);
+    ck_assert_double_eq(forecast_over_pack(model), 1);
+    checkpoint_close(checkpoint);
+    model_close(model);
+}
+END_TEST
+
+static const char *const told_by_headers[] = {"quantised/awq", "quantised/ct-w8a8",
+                                              "deepseek-v3-fp8"};
+
+START_TEST(joining_reads_no_values_where_headers_suffice)
+{
+    struct model_config config;
+    struct checkpoint *checkpoint = NULL;
+    copy_tiny_model(told_by_headers[_i], "model");
+    assert_ok(model_config_read("model", &config, &err), err);
+    assert_ok(checkpoint_open("model", &checkpoint, &err), err);
+    ck_assert_int_eq(truncate("model/model.safetensors", 0), 0);
+    assert_ok(quantised_join(checkpoint, &config, &err), err);
+    const struct stored_tensor *up =
+        checkpoint_find(checkpoint, "model.layers.0.mlp.up_proj.weight");
+    float value = 0;
+    ck_assert_int_eq(up->read(up, 0, 1, &value, &err), STATUS_CORRUPT);
+    checkpoint_close(checkpoint);
 }
 END_TEST
 
@@ -259,6 +299,9 @@ SUITE(quantised_models)
     tcase_add_loop_test(tests, ranks_that_pack_their_own_shares_give_the_same_bits, 0,
                         COUNT_OF(samples));
     tcase_add_loop_test(tests, the_config_alone_gives_the_size_of_the_pack, 0, COUNT_OF(samples));
+    tcase_add_test(tests, tensors_correct_what_the_config_cannot_tell);
+    tcase_add_loop_test(tests, joining_reads_no_values_where_headers_suffice, 0,
+                        COUNT_OF(told_by_headers));
     tcase_add_loop_test(tests, the_tolerance_rejects_a_fault_in_a_file, 0, COUNT_OF(file_faults));
     tcase_add_loop_test(tests, the_tolerance_rejects_a_fault_in_a_pack, 0, COUNT_OF(pack_faults));
 }
