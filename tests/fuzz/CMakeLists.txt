@@ -1,5 +1,5 @@
 # The fuzz targets: under libFuzzer in the preset `fuzz`, and otherwise in a test that replays inputs.
-add_library(fuzz_targets STATIC checkpoints.c input.c sketch.c tokenizers.c)
+add_library(fuzz_targets STATIC checkpoints.c input.c mutate.c sketch.c tokenizers.c)
 target_link_libraries(fuzz_targets PUBLIC shoal_model shoal_text)
 
 if(NOT SHOAL_FUZZ)
@@ -11,7 +11,11 @@ endif()
 
 foreach(name IN ITEMS safetensors gguf tokenizer gguf_tokenizer)
   add_executable(fuzz_${name} entry.c)
-  target_compile_definitions(fuzz_${name} PRIVATE FUZZ_TARGET=fuzz_${name})
+  set(mutate mutate_json)
+  if(name MATCHES gguf)
+    set(mutate mutate_gguf)
+  endif()
+  target_compile_definitions(fuzz_${name} PRIVATE FUZZ_TARGET=fuzz_${name} FUZZ_MUTATE=${mutate})
   target_link_libraries(fuzz_${name} PRIVATE fuzz_targets)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endforeach()

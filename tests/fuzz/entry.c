@@ -1,12 +1,17 @@
-/* entry.c: gives libFuzzer the target that FUZZ_TARGET names, with a folder under $TMPDIR. */
+/* entry.c: gives libFuzzer the target that FUZZ_TARGET names, with a folder under $TMPDIR,
+ * and FUZZ_MUTATE for two changes in three. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/random.h"
+#include "mutate.h"
 #include "targets.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
 
 /* It is left behind, since a finding ends the process without warning. */
 static const char *work_folder(void)
@@ -36,4 +41,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     }
     return 0;
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed)
+{
+    uint64_t random = seed;
+    size_t mutated = 0;
+    if (size > 0 && size <= max_size && random_below(&random, 3) > 0)
+        mutated = FUZZ_MUTATE((char *)data, size, max_size, &random);
+    return mutated > 0 ? mutated : LLVMFuzzerMutate(data, size, max_size);
 }

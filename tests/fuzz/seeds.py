@@ -49,7 +49,11 @@ def sketch(files):
 def safetensors_seeds():
     for config in sorted(DATA.rglob("config.json")):
         if files := sorted(config.parent.glob("*.safetensors")):
-            yield config.parent, compact_file(config) + b"\0" + sketch(files)
+            settings = json.loads(config.read_bytes())
+            for apart in config.parent.glob("quant*_config.json"):  # The target has no such file.
+                method = {"quant_method": "gptq" if "quantize" in apart.name else "awq"}
+                settings.setdefault("quantization_config", method | json.loads(apart.read_bytes()))
+            yield config.parent, compact(settings) + b"\0" + sketch(files)
 
 
 def tokenizer_seeds():
