@@ -59,7 +59,7 @@ static enum status read_model(struct invocation *call, struct plan_flags *flags,
         plan->context = MIN_OF(max_context, DEFAULT_CONTEXT);
     plan->workers.kv_blocks = DIV_UP(plan->context, KV_BLOCK_TOKENS) * plan->batch;
     const enum layout stored = quant_forecast_main_layout(&config);
-    plan->assumes_f32 = !flags->weights.quantise && stored == LAYOUT_F32;
+    plan->assumes_f32 = !flags->weights.quantise && !config.is_gguf && stored == LAYOUT_F32;
     plan->family = config.family;
     plan->weight_type =
         flags->weights.quantise ? recipe_names[flags->weights.recipe] : layout_name(stored);
