@@ -1,8 +1,6 @@
 """llama.cpp loads the files of `shoal quantize`, tokenizes alike, and gives our perplexity."""
 
 import json
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ from tokenizer_cases import write_json
 from tokenizer_styles import STYLES
 
 from tests.cli.quantize.tools import DATA_DIR, MODELS, TEXT, Tools
+from tests.reference.llama_cpp import PeerPredictions, run_peer
 
 pytestmark = pytest.mark.full
 
@@ -37,41 +36,14 @@ def tools(shoal, tmp_path):
     return Tools(shoal, tmp_path)
 
 
-def run_peer(name, model, *options, text=None):
-    if not shutil.which(name):
-        pytest.skip(f"{name} is not on the PATH")
-    command = [name, "-m", model, "--no-escape", *options]
-    result = subprocess.run(command, input=text, capture_output=True, timeout=600)
-    assert result.returncode == 0, result.stderr.decode(errors="replace")
-    return result
-
-
 def peer_ids(model, text):
-    result = run_peer("llama-tokenize", model, "--stdin", "--ids", text=text.encode())
+    options = ["-m", model, "--no-escape", "--stdin", "--ids"]
+    result = run_peer("llama-tokenize", *options, text=text.encode())
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def peer_predictions(tools, context=256, windows=2):
-    """llama-perplexity's log probabilities, which it cuts off at 16 below the top, and its mean
-    loss. They come from its file, since it may exit before its last lines are printed."""
-    saved = tools.folder / "logits"
-    options = ["-f", TEXT, "-t", "1", "--no-warmup", "--kl-divergence-base", saved]
-    options += ["--chunks", str(windows), "-c", str(context), "-b", str(context)]
-    run_peer("llama-perplexity", tools.out, *options)
-    content = saved.read_bytes()
-    saved.unlink()
-    vocab_size = np.frombuffer(content, "<i4", 3, len("_logits_"))[1]
-    tokens = np.frombuffer(content, "<i4", windows * context, 20).reshape(windows, context)
-    row = [("scale", "<f4", 1), ("least", "<f4", 1), ("steps", "<u2", vocab_size + vocab_size % 2)]
-    rows = np.frombuffer(content, row, offset=20 + tokens.nbytes)
-    logs = rows["least"] + rows["scale"] * rows["steps"][:, :vocab_size]
-    return logs, -logs[np.arange(len(logs)), tokens[:, context // 2 + 1 :].ravel()].mean(
-        dtype=float
-    )
-
-
 def assert_same_perplexity(tools, tolerance, context=256, windows=2):
-    theirs = np.exp(peer_predictions(tools, context, windows)[1])
+    theirs = PeerPredictions(tools.out, TEXT, context, windows).perplexity()
     ours = tools.score(tools.out, "--scoring", "llama.cpp", context=context, windows=windows)
     print(f"perplexity: llama.cpp {theirs}, shoal {ours['perplexity']}")
     assert ours["perplexity"] == pytest.approx(theirs, rel=tolerance)
@@ -96,9 +68,9 @@ def test_tiny_model_of_each_family(tools, name):
 def test_each_recipe_diverges_as_much_there_as_here(tools, name, recipe):
     folder = tools.wide(name)
     tools.quantize(folder, "f32")
-    base = peer_predictions(tools)[0]
+    base = PeerPredictions(tools.out, TEXT).logs()
     tools.quantize(folder, recipe)
-    theirs = (np.exp(base) * (base - peer_predictions(tools)[0])).sum(axis=1).mean()
+    theirs = (np.exp(base) * (base - PeerPredictions(tools.out, TEXT).logs())).sum(axis=1).mean()
     options = ["--scoring", "llama.cpp", "--base", folder]
     ours = tools.score(tools.out, *options, context=256, windows=2)["kl_divergence"]
     print(f"divergence: llama.cpp {theirs}, shoal {ours}")

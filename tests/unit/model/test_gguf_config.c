@@ -41,10 +41,10 @@ static bool overwrite(const char *path, const char *text, size_t skip, const voi
                       size_t size)
 {
     struct bytes file;
-    char stored[sizeof(uint64_t) + GGUF_MAX_NAME_BYTES];
+    char stored[sizeof(uint64_t) + GGUF_MAX_NAME_BYTES + 1];
     const uint64_t length = strlen(text);
     memcpy(stored, &length, sizeof length);
-    memcpy(stored + sizeof length, text, length);
+    memcpy(stored + sizeof length, text, length + 1);
     assert_ok(file_read(path, GIB, &file, &err), err);
     char *found = memmem(file.data, file.size, stored, sizeof length + length);
     if (found != NULL)
