@@ -113,7 +113,7 @@ static struct kv_layer layer_of(struct attention_rig *rig)
                              rig->block_bytes,
                              {rig->heads.begin / group_size, DIV_UP(rig->heads.end, group_size)},
                              rig->shape.head_dim,
-                             KV_F16};
+                             rig->type};
 }
 
 static size_t cache_bytes(const struct attention_rig *rig)

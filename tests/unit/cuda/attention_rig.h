@@ -25,6 +25,7 @@ struct attention_rig {
     uint32_t stride;
     float *queries, *keys, *values;
     struct range heads; /* The shard. */
+    enum kv_type type;
     uint32_t sm_count;
     size_t scratch_bytes;
 

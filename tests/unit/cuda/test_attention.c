@@ -31,11 +31,17 @@ static void open_rig(struct attention_shape shape)
 }
 
 /* Prefills sequence 0 from a position on. */
-static void start(struct attention_shape shape, uint32_t first)
+static void start_as(enum kv_type type, struct attention_shape shape, uint32_t first)
 {
     open_rig(shape);
+    rig.type = type;
     store_sequences(1);
     attention_rig_attend(&rig, PIECES({0, first, shape.length - first}), expected);
+}
+
+static void start(struct attention_shape shape, uint32_t first)
+{
+    start_as(KV_F16, shape, first);
 }
 
 static void stop(void)
@@ -233,10 +239,11 @@ static uint32_t count_nans(float *results, uint32_t position)
 /* In a key, in a value, and in a query, which no other token sees. */
 START_TEST(a_nan_reaches_just_the_tokens_that_see_it)
 {
-    start((struct attention_shape){8, 4, 4, .window = 20, .length = 290}, 230);
+    start_as(_i / 3, (struct attention_shape){8, 4, 4, .window = 20, .length = 290}, 230);
     float *const tables[] = {rig.keys, rig.values, rig.queries};
-    const uint32_t end = tables[_i] == rig.queries ? 251 : 270;
-    attention_rig_row(&rig, tables[_i], 0, 250)[3] = NAN;
+    float *const spoiled = tables[_i % 3];
+    const uint32_t end = spoiled == rig.queries ? 251 : 270;
+    attention_rig_row(&rig, spoiled, 0, 250)[3] = NAN;
     store_sequences(1);
     const struct piece *batches[] = {PIECES({0, 230, 60}), PIECES({0, 230, 30}, {0, 260, 30})};
     for (size_t i = 0; i < COUNT_OF(batches); i++) {
@@ -244,7 +251,7 @@ START_TEST(a_nan_reaches_just_the_tokens_that_see_it)
         attention_rig_attend(&rig, batches[i], results);
         for (uint32_t at = 230; at < 290; at++) {
             if (at >= 250 && at < end)
-                ck_assert_uint_eq(count_nans(results, at), tables[_i] == rig.queries ? 8 : 32);
+                ck_assert_uint_eq(count_nans(results, at), spoiled == rig.queries ? 8 : 32);
             else
                 ck_assert_mem_eq(attention_rig_row(&rig, results, 0, at),
                                  attention_rig_row(&rig, expected, 0, at),
@@ -258,7 +265,7 @@ END_TEST
 
 START_TEST(an_infinite_value_does_not_reach_earlier_tokens)
 {
-    start((struct attention_shape){8, 4, 4, .length = 40}, 0);
+    start_as(_i, (struct attention_shape){8, 4, 4, .length = 40}, 0);
     attention_rig_row(&rig, rig.values, 0, 39)[0] = INFINITY;
     attention_rig_row(&rig, rig.keys, 0, 39)[0] = -INFINITY;
     store_sequences(1);
@@ -342,8 +349,8 @@ SUITE(attention)
     tcase_add_loop_test(tests, the_order_of_threads_changes_nothing, 0, 2);
     tcase_add_loop_test(tests, a_shard_has_the_same_bits_as_the_whole, 0, COUNT_OF(shards));
     tcase_add_loop_test(tests, slots_that_no_token_sees_may_hold_anything, 0, COUNT_OF(poisons));
-    tcase_add_loop_test(tests, a_nan_reaches_just_the_tokens_that_see_it, 0, 3);
-    tcase_add_test(tests, an_infinite_value_does_not_reach_earlier_tokens);
+    tcase_add_loop_test(tests, a_nan_reaches_just_the_tokens_that_see_it, 0, 3 * KV_TYPE_COUNT);
+    tcase_add_loop_test(tests, an_infinite_value_does_not_reach_earlier_tokens, 0, KV_TYPE_COUNT);
     tcase_add_test(tests, huge_scores_pick_one_value);
     tcase_add_test(tests, a_decoding_step_has_the_same_launches_at_any_position);
 }
