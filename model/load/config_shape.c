@@ -88,7 +88,9 @@ enum status model_config_shape(const struct model_config *config, const char *qu
         out->moe.router_bytes += DIV_UP(out->moe.expert_count, TILE_ROWS) *
                                  bias_bytes(family->expert_names->router_bias != NULL);
     }
-    if (config->quantisation.act_order && quant[0] == '\0')
+    /* Recipes keep most matrices that are already quantised. */
+    if (config->quantisation.act_order &&
+        (choice.quant == NULL || !layout_is_float(recipe_main_layout(asked.recipe))))
         add_column_orders(config, out);
     out->final_norm_bytes = norm_bytes(model, hidden);
     if (family->names->position_embedding != NULL) {

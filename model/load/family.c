@@ -16,6 +16,8 @@ static const struct family *const families[] = {
     &family_mixtral, &family_qwen3_moe, &family_granite_moe, &family_deepseek_v3,
 };
 
+const char *const standard_fused_experts[2] = {"experts.gate_up_proj", "experts.down_proj"};
+
 enum status family_find(const char *model_type, const struct family **out, struct error *err)
 {
     char known[ERROR_MESSAGE_BYTES / 2] = "";

@@ -44,6 +44,10 @@ struct expert_names {
     const char *stacked_ending;
 };
 
+/* How transformers 5 holds every family's experts: [experts, gate then up, hidden], and the downs.
+ */
+extern const char *const standard_fused_experts[2];
+
 /* Of latent attention. Without query_down, the query has its usual name. */
 struct latent_names {
     const char *query_down, *query_norm, *query_up;

@@ -68,7 +68,12 @@ static enum status open_one(const struct request *request, struct pack_order *or
     struct path path;
     const struct pack_footer footer = pack_footer_for(&order->plan, request->fingerprint);
     TRY(find_path(request, order, &path, err));
-    return pack_open(path.text, &footer, request->kind, &order->pack, err);
+    TRY(pack_open(path.text, &footer, request->kind, &order->pack, err));
+    if (pack_plan_orders_fit(&order->plan, pack_data(order->pack)))
+        return STATUS_OK;
+    pack_close(order->pack);
+    order->pack = NULL;
+    return error_set(err, STATUS_CORRUPT, "the pack %s has a damaged column order", path.text);
 }
 
 /* Only the lock's holder may remove the unusable. */

@@ -194,6 +194,23 @@ static enum status check_all_used(const struct planner *planner)
     return STATUS_OK;
 }
 
+/* Rows are looked up as they are packed, so a table can have no column order. */
+static enum status check_tables(const struct planner *planner, const struct model_weights *weights)
+{
+    const struct packed_matrix *tokens =
+        planner->config->tied_embeddings ? &weights->output : &weights->token_embedding;
+    for (size_t i = 0; i < planner->plan->entry_count; i++) {
+        const struct pack_entry *entry = &planner->plan->entries[i];
+        if (entry->column_order == &tokens->column_order ||
+            entry->column_order == &weights->position_embedding.column_order)
+            return error_set(planner->err, STATUS_UNSUPPORTED,
+                             "the embedding %s is quantised with act-order, which only other "
+                             "matrices may be; load the model with --quant bf16",
+                             entry->source->name);
+    }
+    return STATUS_OK;
+}
+
 static enum status add_model(struct planner *planner, struct model *out)
 {
     const struct tensor_names *names = planner->family->names;
@@ -212,6 +229,7 @@ static enum status add_model(struct planner *planner, struct model *out)
     TRY(add_norm(planner, name_of("%s%s", planner->prefix, names->final_norm), model->hidden_size,
                  model->layer_count - 1, planner->config->logit_divisor, &weights->final_norm));
     TRY(add_output(planner, weights));
+    TRY(check_tables(planner, weights));
     TRY(check_all_used(planner));
     return planner_review(planner);
 }
@@ -256,6 +274,18 @@ void pack_plan_free(struct pack_plan *plan)
 {
     free(plan->entries);
     plan->entries = NULL;
+}
+
+bool pack_plan_orders_fit(const struct pack_plan *plan, const uint8_t *data)
+{
+    bool fit = true;
+    for (size_t i = 0; i < plan->entry_count; i++) {
+        const struct pack_entry *entry = &plan->entries[i];
+        const uint32_t *order = (const uint32_t *)(data + entry->offset_bytes);
+        for (uint32_t k = 0; entry->column_order != NULL && k < entry->rows; k++)
+            fit &= order[k] < entry->rows;
+    }
+    return fit;
 }
 
 void pack_plan_bind(const struct pack_plan *plan, const uint8_t *data)

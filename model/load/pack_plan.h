@@ -66,5 +66,9 @@ enum status pack_plan_make_expert(struct pack_plan *plan, const struct checkpoin
                                   struct expert_weights *weights, struct error *err);
 void pack_plan_free(struct pack_plan *plan);
 
+/* Whether a pack's column orders name only columns that exist. Kernels index by them, so damage
+ * there cannot wait for the checksum. */
+bool pack_plan_orders_fit(const struct pack_plan *plan, const uint8_t *data);
+
 /* Points the planned weights into a pack that was written by this plan. */
 void pack_plan_bind(const struct pack_plan *plan, const uint8_t *data);

@@ -3,10 +3,6 @@
 #include "base/macros.h"
 #include "model/load/planner.h"
 
-/* How transformers 5 holds every family's experts: [experts, gate then up, hidden], and the downs.
- */
-static const char *const standard_fused[2] = {"experts.gate_up_proj", "experts.down_proj"};
-
 struct expert_block {
     struct name stem; /* Ends in a dot. */
     struct name router;
@@ -47,8 +43,8 @@ static struct expert_block find_block(const struct planner *planner, uint32_t la
             }
         }
     }
-    if (planner_has_tensor(planner, name_of("%s%s", block.stem.text, standard_fused[0])))
-        block.fused = standard_fused;
+    if (planner_has_tensor(planner, name_of("%s%s", block.stem.text, standard_fused_experts[0])))
+        block.fused = standard_fused_experts;
     return block;
 }
 
@@ -90,6 +86,21 @@ static enum status take_matrix(struct planner *planner, const struct expert_bloc
     return STATUS_OK;
 }
 
+/* Only a float type replaces every quantised one. */
+static enum status refuse_unlike(const struct planner *planner, const struct stored_tensor *a,
+                                 const struct stored_tensor *b)
+{
+    if (layout_is_float(a->layout) && layout_is_float(b->layout))
+        return error_set(planner->err, STATUS_UNSUPPORTED,
+                         "a layer's experts must have one type, but %s is %s and %s is %s; "
+                         "give them one with --quant",
+                         a->name, a->type, b->name, b->type);
+    return error_set(planner->err, STATUS_UNSUPPORTED,
+                     "a layer's experts must be quantised alike, but %s (%s) and %s (%s) differ in "
+                     "bits, groups or scales; give them one type with --quant bf16",
+                     a->name, layout_name(a->layout), b->name, layout_name(b->layout));
+}
+
 static enum status add_expert(struct planner *planner, const struct expert_block *block,
                               struct expert_id id, bool kept, struct expert_weights *out)
 {
@@ -99,11 +110,7 @@ static enum status add_expert(struct planner *planner, const struct expert_block
         TRY(take_matrix(planner, block, (struct expert_id){id.layer, 0}, which, &first));
         TRY(take_matrix(planner, block, id, which, &entry));
         if (entry.layout != first.layout)
-            return error_set(planner->err, STATUS_UNSUPPORTED,
-                             "a layer's experts must have one type, but %s is %s and %s is %s; "
-                             "give them one with --quant",
-                             first.source->name, first.source->type, entry.source->name,
-                             entry.source->type);
+            return refuse_unlike(planner, first.source, entry.source);
         const struct range rows =
             model_share_expert_rows(&planner->config->description, &planner->share, which);
         entry.matrix = &out->matrices[which];

@@ -18,7 +18,7 @@ enum {
     NAME_BYTES = 160,
     MAX_RULES = 256,
     MAX_PATTERN_BYTES = 1024,
-    MATCH_STEPS = 20000, /* A pattern that needs more is dropped. */
+    MATCH_STEPS = 1000, /* A pattern that needs more for a name is dropped. */
     BITSANDBYTES_BLOCK = 64,
 };
 
@@ -275,6 +275,12 @@ enum status quant_forecast(const json_t *settings, struct model_config *config, 
         forecast_gptq(&forecast, settings);
     for (size_t i = 0; i < COUNT_OF(exclusions); i++)
         apply_list(&forecast, json_member(settings, exclusions[i]), KEPT);
+    /* Experts that are published fused are no linear modules, which alone those tools quantise. */
+    const struct expert_names *experts = forecast.family->expert_names;
+    if (parsed->method != QUANT_FP8 && experts != NULL && experts->fused[0] != NULL)
+        for (uint32_t layer = 0; layer < config->description.layer_count; layer++)
+            for (enum matrix_role role = ROLE_EXPERT_GATE; role <= ROLE_EXPERT_DOWN; role++)
+                config->matrix_layouts[layer][role] = KEPT;
     return STATUS_OK;
 }
 
@@ -288,10 +294,19 @@ static const struct stored_tensor *find_matrix(const struct forecast *forecast,
     char name[2 * NAME_BYTES];
     snprintf(name, sizeof name, "%s.weight", module.text);
     const char *expert = strstr(module.text, ".experts.0.");
-    if (expert != NULL && experts->fused[0] != NULL)
-        snprintf(name, sizeof name, "%.*s.%s", (int)(expert - module.text), module.text,
-                 experts->fused[role == ROLE_EXPERT_DOWN]);
-    return checkpoint_find(checkpoint, name);
+    const struct stored_tensor *tensor = checkpoint_find(checkpoint, name);
+    for (size_t i = 0; tensor == NULL && expert != NULL && i < 2 * COUNT_OF(experts->blocks); i++) {
+        const char *block = experts->blocks[i / 2];
+        const char *fused =
+            (i % 2 == 0 ? experts->fused : standard_fused_experts)[role == ROLE_EXPERT_DOWN];
+        if (block == NULL || fused == NULL)
+            continue;
+        snprintf(name, sizeof name, "%.*s%s.%s",
+                 (int)(expert - module.text - strlen(experts->blocks[0])), module.text, block,
+                 fused);
+        tensor = checkpoint_find(checkpoint, name);
+    }
+    return tensor;
 }
 
 enum status quant_forecast_correct(const struct checkpoint *checkpoint, struct model_config *config,

@@ -206,8 +206,20 @@ static enum status probe_symmetry(struct module *module, const struct coded_matr
     const size_t count = MIN_OF(matrix->rows / codes_per_word(matrix), COUNT_OF(words));
     const uint32_t middles = coded_bits(matrix) == 4 ? 0x88888888U : 0x80808080U;
     TRY(part_read_bytes(matrix->zeros, 0, count * sizeof *words, words, module->err));
-    for (size_t i = 0; i < count; i++)
+    /* The middle codes, as the convention that the settings do not name would store them. */
+    const uint32_t ones = middles >> (coded_bits(matrix) - 1);
+    const uint32_t other = matrix->transposed.zeros_less_one ? middles : middles - ones;
+    bool mislabelled = module->settings.symmetric && count != 0;
+    for (size_t i = 0; i < count; i++) {
         module->settings.symmetric &= true_zeros(matrix, words[i]) == middles;
+        mislabelled &= words[i] == other;
+    }
+    if (mislabelled)
+        return error_set(module->err, STATUS_INVALID,
+                         "the zero points %.200s are stored in the other GPTQ version than its "
+                         "settings name; set \"checkpoint_format\" to \"%s\"",
+                         matrix->zeros->name,
+                         matrix->transposed.zeros_less_one ? "gptq_v2" : "gptq");
     return STATUS_OK;
 }
 

@@ -1,5 +1,7 @@
 /* test_quantised_models.c: the checkpoints that tests/reference/make_quantised_models.py had each
  * format's own package write. */
+#include <fcntl.h>
+#include <glob.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +11,9 @@
 #include "base/macros.h"
 #include "base/sha256.h"
 #include "folders.h"
+#include "model/load/cache_sweep.h"
 #include "model/load/config_shape.h"
+#include "model/load/pack.h"
 #include "model/load/quantised/forecast.h"
 #include "model/load/quantised/quantised.h"
 #include "model/thread_group.h"
@@ -218,16 +222,15 @@ END_TEST
 static const struct file_fault {
     const char *name, *label, *file, *before, *after;
 } file_faults[] = {
-    {"quantised/gptq", "zeros as version 2", "config.json", "_format\": \"gptq\",\n   ",
+    {"quantised/gptq-act-order", "zeros as version 2", "config.json", "_format\": \"gptq\",\n   ",
      "_format\": \"gptq_v2\",\n"},
     {"quantised/bnb-nf4-nested", "another nested offset", "model.safetensors",
      "\"nested_offset\": 0.", "\"nested_offset\":-0."},
     {"quantised/ct-fp8-channel-block", "blocks of 17 rows", "config.json", " 16,", " 17,"},
 };
 
-START_TEST(the_tolerance_rejects_a_fault_in_a_file)
+static void copy_with_fault(const struct file_fault *fault)
 {
-    const struct file_fault *fault = &file_faults[_i];
     struct path path;
     struct bytes file;
     const size_t length = strlen(fault->before);
@@ -240,6 +243,46 @@ START_TEST(the_tolerance_rejects_a_fault_in_a_file)
             memcpy(file.data + at, fault->after, length);
     assert_ok(file_write_atomic(path.text, file.data, file.size, &err), err);
     bytes_free(&file);
+}
+
+START_TEST(symmetric_zeros_under_the_wrong_version_are_refused)
+{
+    struct file_fault fault = file_faults[0];
+    fault.name = "quantised/gptq";
+    copy_with_fault(&fault);
+    struct model *model = NULL;
+    assert_fails(model_open("model", &(struct model_options){.cache_dir = "cache"}, &model, &err),
+                 STATUS_INVALID, err, "set \"checkpoint_format\" to \"gptq\"");
+}
+END_TEST
+
+START_TEST(a_pack_with_a_damaged_column_order_is_rebuilt_before_it_is_used)
+{
+    copy_tiny_model("quantised/gptq-act-order", "model");
+    const struct model_options options = {.cache_dir = "cache"};
+    struct model *model = NULL;
+    assert_ok(model_open("model", &options, &model, &err), err);
+    const uint32_t *order = model->weights.layers[1].linears[LINEAR_DOWN].matrix.column_order;
+    const uint32_t right = order[0], wrong = right | 1U << 30;
+    const off_t offset = (const uint8_t *)order - pack_data(model->pack);
+    model_close(model);
+    glob_t packs;
+    ck_assert_int_eq(glob("cache/" CACHE_PACKS_FOLDER "/*" CACHE_PACK_ENDING, 0, NULL, &packs), 0);
+    ck_assert_int_eq(chmod(packs.gl_pathv[0], 0600), 0);
+    const int fd = open(packs.gl_pathv[0], O_WRONLY);
+    globfree(&packs);
+    ck_assert_int_eq(pwrite(fd, &wrong, sizeof wrong, offset), sizeof wrong);
+    close(fd);
+    assert_ok(model_open("model", &options, &model, &err), err);
+    ck_assert_uint_eq(model->weights.layers[1].linears[LINEAR_DOWN].matrix.column_order[0], right);
+    model_close(model);
+}
+END_TEST
+
+START_TEST(the_tolerance_rejects_a_fault_in_a_file)
+{
+    const struct file_fault *fault = &file_faults[_i];
+    copy_with_fault(fault);
     struct model *model = open_model("model", (struct model_options){0});
     ck_assert_double_gt(measure(fault->name, fault->label, model).relative_rms, MAX_RELATIVE_RMS);
     model_close(model);
@@ -302,6 +345,8 @@ SUITE(quantised_models)
     tcase_add_test(tests, tensors_correct_what_the_config_cannot_tell);
     tcase_add_loop_test(tests, joining_reads_no_values_where_headers_suffice, 0,
                         COUNT_OF(told_by_headers));
+    tcase_add_test(tests, symmetric_zeros_under_the_wrong_version_are_refused);
+    tcase_add_test(tests, a_pack_with_a_damaged_column_order_is_rebuilt_before_it_is_used);
     tcase_add_loop_test(tests, the_tolerance_rejects_a_fault_in_a_file, 0, COUNT_OF(file_faults));
     tcase_add_loop_test(tests, the_tolerance_rejects_a_fault_in_a_pack, 0, COUNT_OF(pack_faults));
 }
