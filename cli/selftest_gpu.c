@@ -14,7 +14,7 @@ struct selftest {
     const struct gpu_selftest_options *options;
     struct backend *gpu, *cpu;
     struct check_run run; /* Of the current part. */
-    char subject[48];     /* Likewise: what sets it apart from the check's other parts. */
+    char subject[80];     /* Likewise: what sets it apart from the check's other parts. */
     uint64_t digest;
     uint32_t part_count, failure_count;
 };
@@ -25,10 +25,13 @@ static enum status run_wrappers(struct selftest *test, uint32_t part, struct err
     return cuda_check_wrappers(test->gpu, test->run.random, err);
 }
 
+/* The later layouts share their kernels, and so their cases too. */
 static enum layout take_layout(struct selftest *test, uint32_t part)
 {
-    (void)snprintf(test->subject, sizeof test->subject, " at %s", layout_name(part));
-    return part;
+    const enum layout layout = layout_sample(part);
+    (void)snprintf(test->subject, sizeof test->subject, " at %s", layout_text(layout).text);
+    test->run.turn = layout > LAYOUT_FP8 ? part : 0;
+    return layout;
 }
 
 static enum status run_embed(struct selftest *test, uint32_t part, struct error *err)
@@ -103,7 +106,7 @@ static enum status run_model(struct selftest *test, uint32_t part, struct error 
 {
     const struct model_check *model = model_check_at(test->run.size, part);
     (void)snprintf(test->subject, sizeof test->subject, ", %s at %s", model->shape,
-                   layout_name(model->layout));
+                   layout_text(model_check_layout(model)).text);
     const uint64_t replayed = cuda_backend_graph_counts(test->gpu).replayed;
     TRY(check_model_on_device(&test->run, test->cpu, model, err));
     if (cuda_backend_graph_counts(test->gpu).replayed == replayed)
@@ -117,15 +120,15 @@ static const struct gpu_check {
     enum status (*run)(struct selftest *test, uint32_t part, struct error *err);
 } checks[] = {
     {"wrappers", "as the PTX manual says", 1, run_wrappers},
-    {"embed", "exact", LAYOUT_DEVICE_COUNT, run_embed},
+    {"embed", "exact", LAYOUT_SAMPLE_COUNT, run_embed},
     {"gather", "exact", 1, run_gather},
-    {"matmul", "near float64; one result across batches and shards", LAYOUT_DEVICE_COUNT,
+    {"matmul", "near float64; one result across batches and shards", LAYOUT_SAMPLE_COUNT,
      run_matmul},
     {"attention", "near float64; one result across batches", KV_TYPE_COUNT, run_attention},
     {"latent", "near float64; one result across batches and shards", 1 + KV_TYPE_COUNT, run_latent},
     {"normalise", "near float64", 1, run_normalise},
     {"routes", "the bits of the CPU", 2, run_routes},
-    {"experts", "near float64; one result across routes and shards", LAYOUT_DEVICE_COUNT,
+    {"experts", "near float64; one result across routes and shards", LAYOUT_SAMPLE_COUNT,
      run_experts},
     {"sampling", "the bits of the CPU", 1, run_sampling},
     {"models", "near the CPU; one result across batches, chunks and graphs", 0, run_model},

@@ -55,7 +55,6 @@ enum layout {
 
 enum {
     LAYOUT_SAMPLE_COUNT = LAYOUT_COUNT + 8,
-    LAYOUT_DEVICE_COUNT = LAYOUT_FP8 + 1 /* The kinds that GPUs run. */
 };
 
 /* A kind alone has groups of 32, F32 scales and no zeros. */

@@ -10,7 +10,7 @@
 #include "model/generated.h"
 #include "model/self_check_shards.h"
 
-/* Each family takes another layout. */
+/* Each family takes another layout. INT4 with parameters is generated with column orders. */
 static const struct model_check small_models[] = {
     {"tiny-llama", LAYOUT_Q4, {37, 5, 14}, .rank_count = 3},
     {"tiny-mistral", LAYOUT_BF16, {84, 5, 9}, .rank_count = 0},
@@ -18,6 +18,7 @@ static const struct model_check small_models[] = {
     {"tiny-qwen3", LAYOUT_F16, {37, 5, 9}, .rank_count = 0},
     {"tiny-gpt2", LAYOUT_F32, {37, 5, 9}, .rank_count = 0},
     {"tiny-moe", LAYOUT_FP8, {14, 5, 9}, .rank_count = 2},
+    {"tiny-llama", LAYOUT_INT4, {14, 5, 9}, .rank_count = 2, {64, LAYOUT_F16, true}},
 };
 
 static const struct model_check large_models[] = {
@@ -31,6 +32,8 @@ static const struct model_check large_models[] = {
     {"tiny-moe-shared", LAYOUT_BF16, {700, 5, 300}, .rank_count = 2},
     {"tiny-latent", LAYOUT_FP8, {700, 5, 300}, .rank_count = 3},
     {"qwen3-30b-a3b-slice", LAYOUT_Q4, {300, 5, 70}, .rank_count = 3},
+    {"llama-3-8b-slice", LAYOUT_Q4_K, {300, 5, 70}, .rank_count = 2},
+    {"tiny-moe", LAYOUT_INT4, {700, 5, 300}, .rank_count = 3, {64, LAYOUT_F16, true}},
 };
 
 /* The first, in which no step is replayed as a graph, is compared with the CPU. Steps that decode
@@ -61,6 +64,12 @@ const struct model_check *model_check_at(enum check_size size, uint32_t index)
     if (size == CHECK_SMALL)
         return index < COUNT_OF(small_models) ? &small_models[index] : NULL;
     return index < COUNT_OF(large_models) ? &large_models[index] : NULL;
+}
+
+enum layout model_check_layout(const struct model_check *model)
+{
+    return model->parameters.group_columns != 0 ? layout_with(model->layout, model->parameters)
+                                                : model->layout;
 }
 
 /* Of the error in one position's logits, relative to their size. Two layers compound about ten
@@ -188,9 +197,10 @@ enum status check_model_on_device(struct check_run *run, struct backend *cpu,
 {
     const uint64_t seed = random_next(&run->random);
     struct comparison comparison = {.run = run, .model = model};
-    TRY(generated_create(model->shape, model->layout, seed, &comparison.weights, err));
+    const enum layout layout = model_check_layout(model);
+    TRY(generated_create(model->shape, layout, seed, &comparison.weights, err));
     enum status status =
-        generated_create_widened(model->shape, model->layout, seed, &comparison.widened, err);
+        generated_create_widened(model->shape, layout, seed, &comparison.widened, err);
     if (status == STATUS_OK)
         status = compare_divisions(&comparison, cpu, err);
     free(comparison.expected);
@@ -198,6 +208,6 @@ enum status check_model_on_device(struct check_run *run, struct backend *cpu,
     generated_destroy(comparison.weights);
     generated_destroy(comparison.widened);
     if (status != STATUS_OK)
-        return error_prefix(err, "%s at %s", model->shape, layout_name(model->layout));
+        return error_prefix(err, "%s at %s", model->shape, layout_text(layout).text);
     return STATUS_OK;
 }

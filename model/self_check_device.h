@@ -8,8 +8,11 @@ struct model_check {
     const char *shape; /* A generated one. */
     enum layout layout;
     uint32_t lengths[3];
-    uint32_t rank_count; /* Of the shard plan to try; 0 for none. */
+    uint32_t rank_count;                 /* Of the shard plan to try; 0 for none. */
+    struct layout_parameters parameters; /* For `layout`, unless they are zeros. */
 };
+
+enum layout model_check_layout(const struct model_check *model);
 
 /* The models to check at a size, by index; then NULL. */
 const struct model_check *model_check_at(enum check_size size, uint32_t index);

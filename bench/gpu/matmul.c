@@ -27,7 +27,8 @@ static const struct matmul_shape shapes[] = {
     {CHECK_LARGE, "down", 4096, 14336, {2048, 512, 32, 8, 1}},
 };
 
-static const enum layout layouts[] = {LAYOUT_BF16, LAYOUT_Q8, LAYOUT_Q4};
+static const enum layout layouts[] = {LAYOUT_BF16, LAYOUT_Q8,   LAYOUT_Q4,
+                                      LAYOUT_Q4_K, LAYOUT_Q6_K, LAYOUT_NF4};
 
 /* Copy i of the weights is a taller matrix, from its tile i on. */
 struct contest {

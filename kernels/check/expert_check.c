@@ -16,6 +16,7 @@ enum {
     DISTINCT_EXPERTS = 5,
     ABSENT_PERIOD = 4, /* Of every so many experts, the second is absent. */
     MAX_BATCHES = 8,
+    ROTATION_COUNT = 2,
 };
 
 struct expert_case {
@@ -23,17 +24,23 @@ struct expert_case {
     bool expanding;
     uint32_t expert_count, rows, columns;
     uint32_t batches[MAX_BATCHES]; /* Counts of routes, the largest first. */
+    bool mixed;                    /* Ups take the next layout. */
+    bool ordered;     /* Every matrix has its own column order, but the first expert's. */
+    uint8_t rotation; /* As trial_takes() has it. */
 };
 
 static const struct expert_case cases[] = {
-    {CHECK_SMALL, true, 7, 70, 72, {210, 19, 1}},
-    {CHECK_SMALL, false, 7, 72, 70, {210, 19, 1}},
-    {CHECK_SMALL, true, MAX_EXPERTS, 32, 32, {11}},
-    {CHECK_SMALL, false, 3, 32, 2100, {23, 2}},
-    {CHECK_LARGE, true, 128, 768, 2048, {8192, 1024, 129, 8, 1}},
-    {CHECK_LARGE, false, 128, 2048, 768, {8192, 1024, 129, 8, 1}},
-    {CHECK_LARGE, true, 8, 14336, 4096, {1100, 65, 2}},
-    {CHECK_LARGE, false, 8, 4096, 14336, {1100, 65, 2}},
+    {CHECK_SMALL, true, 7, 70, 72, .batches = {210, 19, 1}},
+    {CHECK_SMALL, false, 7, 72, 70, .batches = {210, 19, 1}},
+    {CHECK_SMALL, true, MAX_EXPERTS, 32, 32, .batches = {11}},
+    {CHECK_SMALL, false, 3, 32, 2100, .batches = {23, 2}},
+    {CHECK_SMALL, true, 3, 32, 72, {5}, .mixed = true, .rotation = 1},
+    {CHECK_SMALL, false, 3, 32, 136, {18, 3}, .ordered = true, .rotation = 2},
+    {CHECK_LARGE, true, 128, 768, 2048, {8192, 1024, 129, 8, 1}, .rotation = 1},
+    {CHECK_LARGE, false, 128, 2048, 768, .batches = {8192, 1024, 129, 8, 1}},
+    {CHECK_LARGE, true, 16, 768, 2048, {1024, 129, 8}, .ordered = true, .rotation = 2},
+    {CHECK_LARGE, true, 8, 14336, 4096, .batches = {1100, 65, 2}},
+    {CHECK_LARGE, false, 8, 4096, 14336, .batches = {1100, 65, 2}},
 };
 
 struct expert_check {
@@ -91,8 +98,10 @@ static enum status make_experts(struct expert_check *check, enum layout layout)
         for (enum expert_matrix i = 0; i < EXPERT_MATRIX_COUNT; i++) {
             if (shape->expanding == (i == EXPERT_DOWN))
                 continue;
-            const struct trial_matrix matrix =
-                trial_matrix(&check->trial, layout, shape->rows, shape->columns);
+            const struct trial_matrix matrix = trial_ordered_matrix(
+                &check->trial, trial_later_layout(layout, shape->mixed && i == EXPERT_UP),
+                shape->rows, shape->columns,
+                shape->ordered && distinct > 0 ? distinct * EXPERT_MATRIX_COUNT + i : 0);
             TRY(check->trial.status);
             expect_products(check, distinct, i, &matrix.host);
             expert.matrices[i] = matrix.device;
@@ -209,7 +218,7 @@ enum status check_expert_matmul(struct check_run *run, enum layout layout, struc
 {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const struct expert_case *shape = &cases[i];
-        if (shape->size != run->size)
+        if (shape->size != run->size || !trial_takes(run, shape->rotation, ROTATION_COUNT))
             continue;
         struct expert_check check = {.trial = {.run = run, .err = err}, .shape = shape};
         const enum status status = run_case(&check, layout);
@@ -217,7 +226,7 @@ enum status check_expert_matmul(struct check_run *run, enum layout layout, struc
         if (status != STATUS_OK)
             return error_prefix(err, "expert_matmul (%s) by %u experts of %s, %u x %u",
                                 shape->expanding ? "expanding" : "down", shape->expert_count,
-                                layout_name(layout), shape->rows, shape->columns);
+                                layout_text(layout).text, shape->rows, shape->columns);
     }
     return STATUS_OK;
 }

@@ -13,6 +13,7 @@ enum {
     DISTINCT_INPUTS = 19,
     NAN_INPUT = 11, /* Its NaN must reach its own results, and no others. */
     MAX_BATCHES = 16,
+    ROTATION_COUNT = 3,
 };
 
 struct matmul_case {
@@ -24,7 +25,9 @@ struct matmul_case {
     enum norm_kind norm;
     enum activation activation;
     bool bias, gated, accumulate;
-    bool mixed; /* Each matrix takes the next layout. */
+    bool mixed;                         /* Each matrix takes the next layout. */
+    uint8_t orders[MATMUL_MAX_OUTPUTS]; /* Equal numbers give equal column orders, and 0 none. */
+    uint8_t rotation;                   /* As trial_takes() has it. */
 };
 
 #define LARGE_BATCHES                                           \
@@ -48,7 +51,43 @@ static const struct matmul_case cases[] = {
      ACTIVATION_SILU,
      .gated = true,
      .mixed = true},
+    {CHECK_SMALL, "short last group", 300, {32}, {17, 9, 1}, .rotation = 1},
+    {CHECK_SMALL,
+     "column orders",
+     136,
+     {32, 8},
+     {17, 1},
+     NORM_RMS,
+     .orders = {1, 2},
+     .rotation = 2},
+    {CHECK_SMALL,
+     "gated, one column order",
+     136,
+     {32, 32},
+     {17, 1},
+     NORM_NONE,
+     ACTIVATION_SILU,
+     .gated = true,
+     .orders = {1, 1},
+     .rotation = 3},
+    {CHECK_SMALL,
+     "gated, two column orders",
+     72,
+     {32, 32},
+     {3},
+     NORM_LAYER,
+     ACTIVATION_SILU,
+     .gated = true,
+     .orders = {1, 2}},
     {CHECK_LARGE, "three outputs", 4096, {4096, 1024, 1024}, LARGE_BATCHES, NORM_RMS, .bias = true},
+    {CHECK_LARGE,
+     "column orders",
+     4096,
+     {4096, 1024, 1024},
+     LARGE_BATCHES,
+     NORM_RMS,
+     .orders = {1, 1, 2},
+     .rotation = 1},
     {CHECK_LARGE, "residual", 4096, {4096}, LARGE_BATCHES, .accumulate = true},
     {CHECK_LARGE,
      "gated",
@@ -57,8 +96,9 @@ static const struct matmul_case cases[] = {
      LARGE_BATCHES,
      NORM_RMS,
      ACTIVATION_SILU,
-     .gated = true},
-    {CHECK_LARGE, "deep", 14336, {4096}, LARGE_BATCHES, .accumulate = true},
+     .gated = true,
+     .rotation = 2},
+    {CHECK_LARGE, "deep", 14336, {4096}, LARGE_BATCHES, .accumulate = true, .rotation = 3},
     {CHECK_LARGE, "logits", 4096, {128256}, {130, 32, 1}, .norm = NORM_RMS},
     {CHECK_LARGE,
      "GELU",
@@ -163,7 +203,8 @@ static void add_product(struct matmul_check *check, enum layout layout, uint32_t
     const struct matmul_case *shape = check->shape;
     const uint32_t index = check->op.output_count++;
     struct product *product = &check->products[index];
-    product->weights = trial_matrix(&check->trial, layout, rows, shape->columns);
+    product->weights =
+        trial_ordered_matrix(&check->trial, layout, rows, shape->columns, shape->orders[index]);
     product->cells = trial_host(&check->trial, DISTINCT_INPUTS, sizeof *product->cells);
     product->out = shape->gated && index == 1 ? check->products[0].out
                                               : trial_rows(&check->trial, shape->batches[0], rows);
@@ -190,8 +231,7 @@ static enum status set_up(struct matmul_check *check, enum layout layout)
         .accumulate = shape->accumulate,
     };
     for (uint32_t i = 0; i < MATMUL_MAX_OUTPUTS && shape->outputs[i] > 0; i++)
-        add_product(check, (layout + (shape->mixed ? i : 0)) % LAYOUT_DEVICE_COUNT,
-                    shape->outputs[i]);
+        add_product(check, trial_later_layout(layout, shape->mixed ? i : 0), shape->outputs[i]);
     check->result_count = shape->gated ? 1 : check->op.output_count;
     const size_t values = (size_t)DISTINCT_INPUTS * check->in.device.stride;
     check->inputs = trial_host(trial, values, sizeof *check->inputs);
@@ -268,7 +308,7 @@ static enum status run_batch(struct matmul_check *check, uint32_t rows, bool sha
             return error_prefix(check->trial.err,
                                 "matmul (%s) of %u rows by %s weights of %u x %u, output %u, "
                                 "columns %u to %u",
-                                check->shape->name, rows, layout_name(output->weights.layout),
+                                check->shape->name, rows, layout_text(output->weights.layout).text,
                                 output->weights.rows, output->weights.columns, i,
                                 output->columns.begin, output->columns.end);
     }
@@ -289,7 +329,7 @@ static enum status run_case(struct matmul_check *check, enum layout layout)
 enum status check_matmul(struct check_run *run, enum layout layout, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        if (cases[i].size != run->size)
+        if (cases[i].size != run->size || !trial_takes(run, cases[i].rotation, ROTATION_COUNT))
             continue;
         struct matmul_check check = {.trial = {.run = run, .err = err}, .shape = &cases[i]};
         const enum status status = run_case(&check, layout);

@@ -12,14 +12,23 @@ enum check_size {
     CHECK_LARGE, /* The widths of an 8B model, and long contexts. */
 };
 
-/* Starts zeroed but for the first three. The checks add to the rest. */
+/* Starts zeroed but for the first four. The checks add to the rest. */
 struct check_run {
     struct backend *backend;
     enum check_size size;
     uint64_t random;
+    /* Unless 0, a check of a layout runs only one case, which successive turns take in rotation. */
+    uint32_t turn;
     uint64_t digest;    /* Of every result. */
     double worst_share; /* The largest error, as a share of its tolerance. */
 };
+
+/* Its name, with any parameters that it was given. */
+struct layout_text {
+    char text[48];
+};
+
+struct layout_text layout_text(enum layout layout);
 
 enum status check_embed(struct check_run *run, enum layout layout, struct error *err);
 enum status check_gather(struct check_run *run, struct error *err);

@@ -84,7 +84,7 @@ enum status check_embed(struct check_run *run, enum layout layout, struct error 
         trial_close(&trial);
         if (status != STATUS_OK)
             return error_prefix(err, "embed of %u rows from a %s table of %u x %u", shape->rows,
-                                layout_name(layout), shape->table_rows, shape->columns);
+                                layout_text(layout).text, shape->table_rows, shape->columns);
     }
     return STATUS_OK;
 }

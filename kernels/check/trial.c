@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,6 +20,22 @@ enum {
  * of the products. Four times the worst rounding of each is over nine standard deviations. */
 #define DEVIATIONS 4.0
 #define ACTIVATION_MAX_SLOPE 1.13
+
+struct layout_text layout_text(enum layout layout)
+{
+    const struct layout_form form = layout_form_of(layout);
+    struct layout_text out;
+    (void)snprintf(out.text, sizeof out.text,
+                   layout == layout_kind(layout) ? "%s" : "%s (groups of %u, %s scales%s)",
+                   layout_name(layout), form.group_columns, layout_name(form.scale_type),
+                   form.has_zeros ? ", zeros" : "");
+    return out;
+}
+
+enum layout trial_later_layout(enum layout layout, uint32_t count)
+{
+    return count == 0 ? layout : layout_sample((layout_kind(layout) + count) % LAYOUT_SAMPLE_COUNT);
+}
 
 void trial_close(struct trial *trial)
 {

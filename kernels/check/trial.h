@@ -56,6 +56,15 @@ struct trial_cell {
     bool answered;
 };
 
+/* Whether the run takes a case of its size. `rotation` numbers those that turns share, from 1. */
+static inline bool trial_takes(const struct check_run *run, uint32_t rotation,
+                               uint32_t rotation_count)
+{
+    return run->turn == 0 || rotation == 1 + run->turn % rotation_count;
+}
+
+enum layout trial_later_layout(enum layout layout, uint32_t count); /* For cases that mix them. */
+
 void trial_close(struct trial *trial); /* Frees all that the trial gave out. */
 
 void trial_reserve(struct trial *trial, const struct backend_limits *limits);

@@ -9,7 +9,7 @@
 #include "kernels/cuda/backend_state.h"
 
 enum {
-    NUMERICS_VERSION = 1 /* Raised whenever a kernel's arithmetic changes. */
+    NUMERICS_VERSION = 2 /* Raised whenever a kernel's arithmetic changes. */
 };
 
 static uint64_t fence(struct backend *backend)

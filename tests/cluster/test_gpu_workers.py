@@ -66,7 +66,7 @@ def test_auto_takes_a_gpu_and_kv_takes_most_of_its_memory(shoal_sim):
     env = {"SHOAL_SIM_MEMORY_MIB": "512", "SHOAL_KV_MEMORY": ""} | TWO_GPUS
     with Server(shoal_sim, TINY, "--device", "auto", "--max-batch", 512, env=env) as server:
         (worker,) = workers_of(server).values()
-        assert (worker["device"], worker["numerics_class"]) == ("cuda:0", "cuda-sim-1")
+        assert (worker["device"], worker["numerics_class"]) == ("cuda:0", "cuda-sim-2")
         assert 400 * MIB < worker["memory_bytes"] < 512 * MIB * 0.9
         assert worker["kv_blocks_total"] * 8192 > worker["memory_bytes"] * 0.9
         assert "cuda:0" in admin(server, "status")

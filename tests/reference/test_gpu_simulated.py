@@ -9,7 +9,7 @@ from tests.cluster.harness import Server
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A change to any result needs a new NUMERICS_VERSION, in kernels/cuda/cuda_backend.c.
-NUMERICS_CLASS, DIGEST = "cuda-sim-1", "9f48c3345824d66d"
+NUMERICS_CLASS, DIGEST = "cuda-sim-2", "45102ef28afb98ca"
 
 
 @pytest.mark.parametrize("orders", [(1, 2), pytest.param((1, 3, 4, 5, 6), marks=pytest.mark.full)])
@@ -22,7 +22,7 @@ def test_selftest_has_one_digest_across_thread_orders_and_sm_counts(shoal_sim, o
         assert result.returncode == 0, result.stdout + result.stderr
         outputs.add(result.stdout)
     (output,) = outputs
-    assert output.count("\nok       models") == 6
+    assert output.count("\nok       models") == 7
     assert f"numerics class {NUMERICS_CLASS}," in output
     assert output.splitlines()[-1] == f"digest {DIGEST}"
 

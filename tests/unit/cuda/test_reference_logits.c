@@ -55,8 +55,23 @@ START_TEST(logits_of_an_fp8_checkpoint_match)
 {
     const char *name = "deepseek-v3-fp8";
     struct model *model = open_model(tiny_model(name).text, (struct model_options){0});
-    ck_assert_int_eq(model->weights.layers[0].linears[LINEAR_UP].matrix.layout, LAYOUT_FP8);
+    ck_assert_int_eq(layout_kind(model->weights.layers[0].linears[LINEAR_UP].matrix.layout),
+                     LAYOUT_FP8);
     ck_assert_double_le(error_of(name, model), 1);
+}
+END_TEST
+
+/* The first has column orders in its experts, and the second every GGUF type. */
+static const char *const quantised[] = {
+    "quantised/autogptq-mixtral", "gguf/llama",
+    "quantised/gptq-act-order",   "quantised/awq-deepseek",
+    "quantised/bnb-nf4-nested",   "gguf/mixtral",
+};
+
+START_TEST(logits_of_quantised_checkpoints_match)
+{
+    struct model *model = open_model(tiny_model(quantised[_i]).text, (struct model_options){0});
+    ck_assert_double_le(error_of(quantised[_i], model), 1);
 }
 END_TEST
 
@@ -75,5 +90,7 @@ SUITE(reference_logits)
     tcase_add_loop_test(tests, logits_match, 0, COUNT_OF(names));
     tcase_add_loop_test(tests, logits_of_mixtures_match, 0, (int)rounds(2, 12));
     tcase_add_loop_test(tests, logits_of_an_fp8_checkpoint_match, 0, (int)rounds(0, 1));
+    tcase_add_loop_test(tests, logits_of_quantised_checkpoints_match, 0,
+                        (int)rounds(0, COUNT_OF(quantised)));
     tcase_add_test(tests, the_wider_tolerance_rejects_a_window_that_is_one_too_long);
 }
