@@ -97,8 +97,8 @@ static enum status load_all(const struct expert_source *source, const struct exp
 {
     for (uint32_t i = 0; i < count; i++)
         TRY(order_expert(source, ids[i], &orders[i], &out[i], err));
-    TRY(pack_cache_open(source->files.checkpoint, source->fingerprint, &source->files.options,
-                        PACK_ONE_OF_MANY, orders, count, err));
+    TRY(pack_cache_open(source->files.checkpoint, source->files.weights_fingerprint,
+                        &source->files.options, PACK_ONE_OF_MANY, orders, count, err));
     for (uint32_t i = 0; i < count; i++) {
         out[i]->pack = orders[i].pack;
         out[i]->bytes = orders[i].plan.size_bytes;

@@ -90,3 +90,15 @@ enum status fingerprint_compute(const char *folder, const struct checkpoint *che
     sha256_final(&hash, fingerprint);
     return STATUS_OK;
 }
+
+void fingerprint_add_kv_type(uint8_t fingerprint[MODEL_FINGERPRINT_BYTES], enum kv_type type)
+{
+    if (type == KV_F16)
+        return;
+    struct sha256 hash;
+    sha256_init(&hash);
+    add_text(&hash, "shoal fingerprint with a KV type 1");
+    sha256_field(&hash, fingerprint, MODEL_FINGERPRINT_BYTES);
+    add_text(&hash, kv_type_names[type]);
+    sha256_final(&hash, fingerprint);
+}

@@ -9,3 +9,6 @@
 enum status fingerprint_compute(const char *folder, const struct checkpoint *checkpoint,
                                 const struct model_options *options,
                                 uint8_t fingerprint[MODEL_FINGERPRINT_BYTES], struct error *err);
+
+/* Turns that, the weights' fingerprint, into the model's. With KV_F16 the two are one. */
+void fingerprint_add_kv_type(uint8_t fingerprint[MODEL_FINGERPRINT_BYTES], enum kv_type type);

@@ -14,8 +14,8 @@ static enum status map_weights(struct model *model, const struct model_files *fi
     const struct pack_plan *plan = &order->plan;
     if (plan->size_bytes < plan->whole_size_bytes)
         snprintf(order->part, sizeof order->part, "-%016" PRIx64, plan->checksum);
-    TRY(pack_cache_open(files->checkpoint, model->fingerprint, &files->options, PACK_SINGLE, order,
-                        1, err));
+    TRY(pack_cache_open(files->checkpoint, files->weights_fingerprint, &files->options, PACK_SINGLE,
+                        order, 1, err));
     model->pack = order->pack;
     pack_plan_bind(plan, pack_data(model->pack));
     model->weights.description = model->config.description;

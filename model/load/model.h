@@ -34,8 +34,8 @@ struct model {
     struct model_weights weights;
     uint64_t packed_bytes;       /* Of the share. */
     uint64_t whole_packed_bytes; /* What the whole model would take. */
-    /* Equal for equal config, tokenizer, weight files and quantisation, wherever they lie and
-     * whichever share is open. */
+    /* Equal for equal config, tokenizer, weight files, quantisation and KV type, wherever they lie
+     * and whichever share is open. */
     uint8_t fingerprint[MODEL_FINGERPRINT_BYTES];
     struct pack *pack;              /* Private, */
     struct expert_weights *experts; /* as is the array that the layers point into. */

@@ -1,6 +1,8 @@
 /* model_files.c: checkpoint headers, plan, fingerprint: the steps before a pack. */
 #include "model/load/model_files.h"
 
+#include <string.h>
+
 #include "model/load/fingerprint.h"
 #include "model/load/quantised/quantised.h"
 
@@ -27,7 +29,11 @@ enum status model_files_open(struct model_files *files, const char *folder,
         TRY(path_format(&files->cache_dir, err, "%s", options->cache_dir));
     files->options = *options;
     files->options.cache_dir = files->cache_dir.text;
-    return fingerprint_compute(folder, files->checkpoint, &files->options, model->fingerprint, err);
+    TRY(fingerprint_compute(folder, files->checkpoint, &files->options, files->weights_fingerprint,
+                            err));
+    memcpy(model->fingerprint, files->weights_fingerprint, sizeof model->fingerprint);
+    fingerprint_add_kv_type(model->fingerprint, options->kv_type);
+    return STATUS_OK;
 }
 
 void model_files_close(struct model_files *files)

@@ -9,6 +9,7 @@ struct model_files {
     struct checkpoint *checkpoint;
     struct model_options options; /* Its cache_dir is the one below. */
     struct path cache_dir;
+    uint8_t weights_fingerprint[MODEL_FINGERPRINT_BYTES]; /* Names packs, whatever the KV type. */
 };
 
 /* Reads the checkpoint's headers, plans the pack by model->config, and finds model->fingerprint.

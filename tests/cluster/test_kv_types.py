@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cluster.group_cluster import GroupCluster
-from tests.cluster.harness import TINY_BLOCK_BYTES
+from tests.cluster.harness import MODELS, TINY_BLOCK_BYTES, Server, answer
 from tests.cluster.kv_cases import (
     PATIENT,
     PROMPT_BLOCKS,
@@ -46,6 +46,15 @@ def test_a_q8_0_stream_moves_with_its_digest_and_half_the_bytes(cluster, cases):
     moved_bytes = cluster.cache(target).peers.in_bytes
     assert moved_bytes % Q8_BLOCK_BYTES == 0
     assert Q8_BLOCK_BYTES <= moved_bytes / second.peer_blocks < 0.6 * TINY_BLOCK_BYTES
+
+
+def test_a_pool_agrees_with_its_replica_on_the_type(shoal):
+    def ask(*flags):
+        with Server(shoal, MODELS / "mixtral", "--kv-type", "q4_0", *flags) as server:
+            reply = server.complete(prompt="a tea tin", max_tokens=4, seed=1, logits_digest=True)
+            return reply.fingerprint, answer(reply)
+
+    assert ask("--ep", 2) == ask()
 
 
 def test_a_disk_serves_its_own_type_alone_in_any_layout(cluster, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 from grpc import StatusCode
@@ -169,6 +170,17 @@ def test_stream_of_a_killed_server_finishes_on_another(shoal, tiny):
     had = merge(held.messages)
     _, *rest = stream(tiny, resumption(held.messages[0], had))
     assert answer(merge([had, *rest])) == answer(tiny.complete(**long_request()))
+
+
+def test_stream_resumes_only_with_its_own_kv_type(shoal, tiny):
+    fine = merge(tiny.generate(resumable=True, **FIELDS))
+    with Server(shoal, TINY, "--name", "tiny", "--kv-type", "q4_0") as other:
+        coarse = merge(other.generate(resumable=True, **FIELDS))
+        assert answer(coarse) != answer(fine)
+        assert answer(merge(stream(other, coarse.resume_request))) == answer(coarse)
+        for server, foreign in ((other, fine), (tiny, coarse)):
+            code, message = failure_of(partial(stream, server, foreign.resume_request))
+            assert code == StatusCode.FAILED_PRECONDITION and "no longer served" in message
 
 
 def test_another_context_never_moves_the_end_of_a_resumed_stream(shoal, tiny):

@@ -89,14 +89,16 @@ static void move_into_hub_blob(const char *digest)
     ck_assert_int_eq(symlink(blob.text + strlen("model/"), WEIGHTS), 0);
 }
 
-START_TEST(fingerprint_follows_contents_and_recipe_alone)
+START_TEST(fingerprint_follows_contents_recipe_and_kv_type_alone)
 {
     copy_tiny_model("llama", "model");
     write_text("model/generation_config.json", "{\"do_sample\": true}");
-    struct hex seen[8];
+    struct hex seen[9];
     size_t count = 0;
     seen[count++] = fingerprint_of("model", plain);
     ck_assert(same(seen[0], fingerprint_of(tiny_model("llama").text, plain)));
+    seen[count++] = fingerprint_of("model", (struct model_options){.kv_type = KV_Q8});
+    seen[count++] = fingerprint_of("model", (struct model_options){.kv_type = KV_Q4});
     ck_assert_uint_eq(find_files("cache/packs/*.pack", NULL), 1);
 
     struct model_options options = {.quantise = true, .quant.recipe = RECIPE_Q8_0};
@@ -161,7 +163,7 @@ END_TEST
 SUITE(fingerprint)
 {
     use_scratch_folder(tests);
-    tcase_add_test(tests, fingerprint_follows_contents_and_recipe_alone);
+    tcase_add_test(tests, fingerprint_follows_contents_recipe_and_kv_type_alone);
     tcase_add_test(tests, hub_snapshot_and_plain_copy_agree);
     tcase_add_test(tests, record_spares_hashing_until_the_file_changes);
     tcase_add_test(tests, damaged_blob_does_not_lend_its_pack_to_the_sound_one);
