@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/gguf_path.h"
+#include "base/log.h"
 #include "base/macros.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
@@ -110,8 +111,14 @@ static enum status calibrate(struct conversion *run, const struct arguments *arg
     TRY(calibration_run(&args->calibration, run->source.text, &run->options,
                         &run->calibration_tokens, &run->calibration, err));
     run->options.quant.calibration = run->calibration;
-    return model_files_plan(&run->files, run->source.text, &run->options, &run->model, &run->plan,
-                            err);
+
+    /* The first plan has given all the warnings that this one would. */
+    const enum log_level level = log_get_level();
+    log_set_level(LOG_LEVEL_ERROR);
+    const enum status status = model_files_plan(&run->files, run->source.text, &run->options,
+                                                &run->model, &run->plan, err);
+    log_set_level(level);
+    return status;
 }
 
 static enum status convert(struct conversion *run, const struct arguments *args, struct error *err)

@@ -146,7 +146,8 @@ enum status pack_band(const struct pack_entry *entry, uint32_t index, float *scr
                        MIN_OF(TILE_ROWS, rows - row), out)) {
             TRY(check_finite(entry->source, scratch, (size_t)rows * entry->columns, err));
             return error_set(err, STATUS_OUT_OF_RANGE,
-                             "the tensor %s holds a value too large for %s; leave out --quant",
+                             "the tensor %s holds a value too large for %s; choose a type with a "
+                             "wider range, such as f32",
                              entry->source->name, layout_name(entry->layout));
         }
         out += layout_tile_bytes(entry->layout, entry->columns);

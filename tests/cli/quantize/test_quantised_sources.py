@@ -29,3 +29,10 @@ def test_only_a_smaller_type_rounds_again_and_both_cases_are_told(tools):
     perplexity, log = score(tools, "--quant", "q2_k")
     assert perplexity != as_stored
     assert "q2_k rounds them a second time" in log
+
+
+def test_calibration_does_not_repeat_a_warning(tools):
+    source = tools.folder / "source.gguf"
+    tools.quantize(tools.wide("llama"), "q8_0", out=source)
+    report = tools.quantize(source, "q4_0", "--calibration", TEXT, "--calibration-tokens", "64")
+    assert report["log"].count("rounds them a second time") == 1
