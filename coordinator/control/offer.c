@@ -36,6 +36,7 @@ struct usage {
     uint32_t replicas[HORIZON_COUNT];
     uint32_t pool_parts[HORIZON_COUNT]; /* Of those. */
     bool leads[HORIZON_COUNT];          /* A replica of the version in question. */
+    const struct seat *rival;
 };
 
 static void use_until(struct usage *usage, enum horizon last, uint64_t bytes, enum placed_part part,
@@ -88,6 +89,35 @@ static enum horizon last_horizon(const struct fleet *fleet, const struct demand 
     return strcmp(replica->model, demand->model) == 0 ? HORIZON_CLEARED : HORIZON_ALONE;
 }
 
+static bool is_paged(const struct seat *seat, const struct placed_replica *replica)
+{
+    return replica->part == PLACED_WHOLE && replica->seat.group[0] == '\0' &&
+           seat_replica_bytes(seat, replica) > seat->worker->record->memory_bytes;
+}
+
+/* A paged replica evicts the pages of every worker in its memory pool, so it and another model each
+ * count as filling all of those workers. */
+static void add_rivals(const struct fleet *fleet, const struct seat *seat,
+                       const struct demand *demand, struct usage *usage)
+{
+    const struct worker_record *record = seat->worker->record;
+    for (const struct seat *other = seat->next_on_host; record->memory_pool != 0 && other != seat;
+         other = other->next_on_host) {
+        if (other->absent || other->worker->record == NULL ||
+            other->worker->record->memory_pool != record->memory_pool)
+            continue;
+        for (uint32_t i = 0; i < seat_replica_count(other); i++) {
+            const struct placed_replica *placed = &other->placement->replicas[i];
+            if (strcmp(placed->model, demand->model) == 0 ||
+                !(demand->paged || is_paged(other, placed)))
+                continue;
+            use_until(usage, last_horizon(fleet, demand, placed), record->memory_bytes,
+                      PLACED_WHOLE, false);
+            usage->rival = other;
+        }
+    }
+}
+
 /* A replica holds its memory until its worker stops reporting it. */
 static struct usage measure_usage(const struct fleet *fleet, const struct seat *seat,
                                   const struct demand *demand)
@@ -111,6 +141,7 @@ static struct usage measure_usage(const struct fleet *fleet, const struct seat *
                       report->part,
                       report->rank == 0 && strcmp(report->version_id, version_id) == 0);
     }
+    add_rivals(fleet, seat, demand, &usage);
     return usage;
 }
 
@@ -202,7 +233,7 @@ struct offer fleet_offer(const struct fleet *fleet, const struct seat *seat,
     uint64_t ideal = MAX_OF(MIN_OF(share, usable), least);
 
     /* KV is sized once, at load: what is about to leave may cost a replica only half of it. */
-    struct offer offer = {.min_kv_bytes = MAX_OF(ideal / 2, least)};
+    struct offer offer = {.min_kv_bytes = MAX_OF(ideal / 2, least), .rival = usage.rival};
     if (record->kv_memory_bytes != 0)
         offer.min_kv_bytes = ideal = record->kv_memory_bytes;
     uint64_t needed_bytes = sum(demand->weight_bytes, offer.min_kv_bytes);

@@ -33,7 +33,7 @@ struct demand {
     bool leads;           /* Or is whole. A worker has one such of a version. */
     const char *replaces; /* The group whose seat it takes over; "" for a whole replica; or NULL. */
     bool hosts_experts;   /* It takes over the worker's part of the version's pool. */
-    bool paged;           /* It fits, whatever its weights, where it has the worker to itself. */
+    bool paged;           /* It fits, whatever its weights, where it has the memory to itself. */
 };
 
 /* A whole replica that is retiring is simply kept. */
@@ -54,6 +54,9 @@ struct offer {
     uint64_t free_bytes[HORIZON_COUNT];
     uint64_t min_kv_bytes; /* With less, it does not fit. */
     uint64_t kv_bytes;     /* If it fits now. */
+    /* Or NULL. It shares the worker's memory and holds another model, and one of the two would be
+     * paged. */
+    const struct seat *rival;
 };
 
 /* The seat has a record. */

@@ -56,8 +56,28 @@ void shortfall_explain_failure(const struct census *census, struct model_status 
                    report->fingerprint, census->version->fingerprint);
 }
 
+/* An empty worker that gets nothing is what needs explaining most. */
+static bool explain_rival(const struct census *census, struct model_status *status)
+{
+    for (size_t i = 0; i < census->fleet->count; i++) {
+        const struct seat *seat = &census->fleet->seats[i];
+        const struct census_row *row = &census->rows[i];
+        if (!row->open || row->offer.rival == NULL || seat_replica_count(seat) > 0)
+            continue;
+        status_say(status,
+                   "%s shares its memory with %s, which holds another model, and a paged model "
+                   "needs it all; add a worker on another host, or give each of these its own "
+                   "--memory",
+                   seat->worker->id, row->offer.rival->worker->id);
+        return true;
+    }
+    return false;
+}
+
 static void explain_memory(const struct census *census, struct model_status *status)
 {
+    if (explain_rival(census, status))
+        return;
     const struct census_row *rows = census->rows;
     size_t best = SIZE_MAX;
     for (size_t i = 0; i < census->fleet->count; i++)

@@ -48,6 +48,23 @@ START_TEST(it_shares_a_worker_with_no_other_model)
 }
 END_TEST
 
+START_TEST(it_shares_a_memory_pool_with_no_other_model)
+{
+    toy_add_worker(toy, "a", 2 * GIB);
+    for (size_t i = 0; i < 3; i += 2) {
+        toy->workers[i].record.memory_pool = 1;
+        toy_register(toy, &toy->workers[i]);
+    }
+    const struct toy_model small = {"small", .weight_bytes = GIB / 4, .replicas = 1};
+    const struct toy_model large = {"large", .replicas = 1};
+    assert_map(toy, settle_with(_i == 0 ? small : large), "x..");
+    struct toy_model second = _i == 0 ? large : small;
+    second.replicas = 2;
+    assert_map(toy, settle_with(second), ".x.");
+    assert_status(toy, second.name, "degraded", "shares its memory with");
+}
+END_TEST
+
 START_TEST(it_moves_to_a_worker_that_can_hold_it_once_that_has_loaded)
 {
     const struct model_version version = settle_with((struct toy_model){.replicas = (uint32_t)_i});
@@ -123,6 +140,7 @@ SUITE(paging)
     tcase_add_checked_fixture(tests, start_two_small_workers, stop);
     tcase_add_test(tests, it_is_paged_with_an_eighth_of_the_memory_for_kv);
     tcase_add_test(tests, it_shares_a_worker_with_no_other_model);
+    tcase_add_loop_test(tests, it_shares_a_memory_pool_with_no_other_model, 0, 2);
     tcase_add_loop_test(tests, it_moves_to_a_worker_that_can_hold_it_once_that_has_loaded, 0, 2);
     tcase_add_test(tests, it_is_paged_only_once_the_worker_that_held_it_is_given_up);
     tcase_add_test(tests, it_does_not_replace_a_version_that_fits);
