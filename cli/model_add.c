@@ -40,6 +40,7 @@ static void count_workers(const Shoal__V1__StatusResponse *status, ProtobufCBina
             if (field_compare(replica->version, version) != 0)
                 continue;
             if (replica->hosts_experts) {
+                tally->paged |= replica->paged != 0;
                 tally->hosts += replica->state == SHOAL__V1__REPLICA_STATUS__STATE__READY;
                 continue;
             }

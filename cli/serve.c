@@ -155,7 +155,9 @@ static enum status resolve_workers(struct invocation *call, struct worker_flags 
     children->divide_threads = !threads_chosen && !on_gpus;
     worker->max_queue = node->coordinator.flags->max_queue;
     TRY(worker_flags_share_tiers(flags, count, worker, err));
-    if (worker->memory_bytes == 0 && !on_gpus)
+    worker->serve_workers = count;
+    worker->memory_is_divided = worker->memory_bytes == 0 && !on_gpus;
+    if (worker->memory_is_divided)
         worker->memory_bytes = worker_default_memory(count, worker->kv_ram_bytes);
     return STATUS_OK;
 }

@@ -387,11 +387,13 @@ static void note_worker(struct notes *notes, const Shoal__V1__WorkerStatus *work
                  FIELD_ARGS(replica->detail));
         if (replica->paged)
             note(notes,
-                 "%.*s on %.*s is paged: its %s of weights do not fit in memory beside its KV, "
-                 "so each step reads them from disk; for speed use --quant, --tp auto or more "
-                 "memory",
+                 "%.*s on %.*s is paged: its %s of %s, so each step reads them from disk; for "
+                 "speed add memory, use --tp auto over more hosts, or remove the model and add it "
+                 "again with --quant",
                  FIELD_ARGS(replica->model), FIELD_ARGS(worker->id),
-                 size_format(replica->weight_bytes).text);
+                 size_format(replica->weight_bytes).text,
+                 replica->hosts_experts ? "experts do not fit in memory"
+                                        : "weights do not fit in memory beside its KV");
     }
 }
 

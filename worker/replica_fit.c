@@ -121,13 +121,23 @@ static void log_plan(const struct kv_demand *demand, const struct kv_plan *plan)
                  demand->model_context, plan->max_context);
 }
 
+/* Workers that divide a host's memory map the same packs, so each bears a part of one copy. */
+static uint64_t borne_weight_bytes(const struct model *model, const struct group_seat *seat,
+                                   const struct worker_options *options)
+{
+    const uint32_t ranks = seat->group[0] != '\0' ? layout_rank_count(seat->layout) : 1;
+    if (!options->memory_is_divided || options->serve_workers <= ranks)
+        return model->packed_bytes;
+    return model->packed_bytes / options->serve_workers * ranks;
+}
+
 static void warn_of_paging(const struct model_facts *facts, const struct host_memory *budget)
 {
     struct host_memory host;
     struct error err;
     if (facts->paged)
         log_warn("%s of weights do not fit beside %s of KV (%s), so each step will read them from "
-                 "disk, which is slow; use --quant, --tp or more memory",
+                 "disk, which is slow; add memory, or load the model afresh with --quant",
                  size_format(facts->weight_bytes).text, size_format(facts->kv_memory_bytes).text,
                  budget->reason);
     else if (host_read_memory(HOST_ROOT, &host, &err) == STATUS_OK &&
@@ -170,8 +180,9 @@ enum status replica_fit(const struct model *model, const struct placed_replica *
     facts->max_batch = options->max_batch;
     facts->kv_blocks = plan.block_count;
     facts->kv_memory_bytes = plan.block_count * demand.block_bytes;
-    facts->paged =
-        !demand.on_gpu && demand.weight_bytes + facts->kv_memory_bytes > budget.available_bytes;
+    facts->paged = !demand.on_gpu &&
+                   borne_weight_bytes(model, &placement->seat, options) + facts->kv_memory_bytes >
+                       budget.available_bytes;
     if (!demand.on_gpu)
         warn_of_paging(facts, &budget);
     return STATUS_OK;

@@ -25,8 +25,13 @@ enum status replica_start_hosting(struct replica *replica, uint32_t thread_count
     };
     TRY(hosting_start(&config, &replica->hosting, err));
     replica->hosted = (struct hosted_experts){0};
-    replica->facts = (struct model_facts){.numerics_class = all->backend->numerics_class};
+    replica->facts = (struct model_facts){.numerics_class = all->backend->numerics_class,
+                                          .paged = replica_pool_is_paged(replica)};
     log_info("loading experts %s", replica_label(replica).text);
+    if (replica->facts.paged)
+        log_warn("the experts do not fit in memory, so steps will read them from disk, which is "
+                 "slow, and get %u ms longer; add memory, or load the model afresh with --quant",
+                 replica_paging_ms(replica));
     replica_enter(replica, REPLICA_PHASE_HOSTING);
     return STATUS_OK;
 }
@@ -78,7 +83,8 @@ static enum status check_and_serve(struct replica *replica, const struct keeper_
     TRY(replica_check_fingerprint(replica, err));
     if (hosting->service == NULL) {
         const struct expert_terms terms = replica_terms(replica);
-        TRY(hosting_serve(hosting, kept, &terms, replica->all->options, &replica->all->doors, err));
+        TRY(hosting_serve(hosting, kept, &terms, replica->all->options, replica_paging_ms(replica),
+                          &replica->all->doors, err));
     }
     *err = expert_service_stats(hosting->service).fault;
     return err->status;

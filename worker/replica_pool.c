@@ -44,7 +44,7 @@ static struct expert_reach *create_reach(const struct replica *replica)
                   .own_host = all->identity->host,
                   .device = replica->loaded->device,
                   .tcp_only = all->options->group_transport == GROUP_TRANSPORT_TCP,
-                  .answer_ms = worker_peer_timeout_ms(all->options),
+                  .answer_ms = worker_peer_timeout_ms(all->options) + replica_paging_ms(replica),
                   .changed = all->callbacks->wake,
                   .owner = all->owner},
         .membership = all->membership,

@@ -176,6 +176,13 @@ struct replica_report replica_report(const struct replica *replica);
  * this turn of the loop. */
 const char *replica_activity(const struct replica *replica);
 
+/* Whether it is a part, or a user, of a pool whose experts exceed their hosts' memory. All of them
+ * give one answer, so that callers wait as long as hosts may take. */
+bool replica_pool_is_paged(const struct replica *replica);
+
+/* How long it, or its pool, may take to read paged weights; 0 if none are. */
+uint32_t replica_paging_ms(const struct replica *replica);
+
 /* How much longer than usual its step may last, since it reads its weights from disk, or another
  * rank's wait for an expert holds it. */
 uint32_t replica_patience_ms(const struct replica *replica);

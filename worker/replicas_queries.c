@@ -107,17 +107,44 @@ const char *replica_activity(const struct replica *replica)
     return group_view(replica->group)->activity;
 }
 
-/* The ranks of a group wait for each other's reads, and under `serve` share a disk. */
+static uint64_t routed_expert_bytes(const struct model_version *version)
+{
+    return model_shape_expert_total(&version->shape) * model_shape_expert_bytes(&version->shape);
+}
+
+/* Only `serve` overfills hosts, and its workers all have the same options. */
+bool replica_pool_is_paged(const struct replica *replica)
+{
+    const struct worker_options *options = replica->all->options;
+    const struct model_version *version = &replica->placement.version;
+    if (options->serve_workers == 0 || options->device.kind != DEVICE_CPU ||
+        version->pool.hosts == 0)
+        return false;
+    const uint64_t expert_bytes = routed_expert_bytes(version);
+    const uint64_t borne_bytes =
+        options->memory_is_divided
+            ? (version->weight_bytes + expert_bytes) / options->serve_workers
+            : version->weight_bytes + expert_bytes / version->pool.hosts * version->pool.copies;
+    return borne_bytes + options->kv_memory_bytes > options->memory_bytes;
+}
+
+/* The whole model's time: ranks wait for each other's reads, and under `serve` share a disk. */
+uint32_t replica_paging_ms(const struct replica *replica)
+{
+    const struct model_version *version = &replica->placement.version;
+    uint64_t bytes = replica->facts.paged ? replica->facts.model_weight_bytes : 0;
+    if (replica_pool_is_paged(replica))
+        bytes = version->weight_bytes + routed_expert_bytes(version);
+    return (uint32_t)MIN_OF(bytes / PAGED_READ_BYTES_PER_MS, (uint64_t)PAGED_MAX_PATIENCE_MS);
+}
+
 uint32_t replica_patience_ms(const struct replica *replica)
 {
     const struct worker_options *options = replica->all->options;
     uint64_t patience_ms = 0;
     if (replica->placement.part == PLACED_ATTENTION && replica_is_seat(replica))
         patience_ms = worker_peer_timeout_ms(options) + options->expert_wait_ms;
-    if (replica->facts.paged)
-        patience_ms += MIN_OF(replica->facts.model_weight_bytes / PAGED_READ_BYTES_PER_MS,
-                              (uint64_t)PAGED_MAX_PATIENCE_MS);
-    return (uint32_t)patience_ms;
+    return (uint32_t)patience_ms + replica_paging_ms(replica);
 }
 
 struct replica_label replica_label(const struct replica *replica)

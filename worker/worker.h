@@ -52,6 +52,8 @@ struct worker_options {
     bool picks_numa_node;  /* Binds the calling thread, and later ones, as numa_settle() decides. */
     /* For all weights and KV. Default: worker_default_memory(), or most of a GPU's free memory. */
     uint64_t memory_bytes;
+    uint32_t serve_workers;   /* Under `serve`, how many there are; 0 in a cluster. */
+    bool memory_is_divided;   /* memory_bytes is one of their equal parts of the host's memory. */
     uint64_t kv_memory_bytes; /* For each replica. Default: what placement left room for. */
     uint32_t max_batch;       /* For each replica. */
     uint32_t max_queue;       /* Requests beyond max_batch, for each replica. */

@@ -139,11 +139,12 @@ static uint64_t time_steps(struct worker *worker, uint64_t elapsed_ms)
     for (uint32_t slot = 0; slot < WORKER_MAX_REPLICAS; slot++) {
         struct replica *replica = &worker->replicas.items[slot];
         const bool waits = replica->reach != NULL && expert_reach_waits(replica->reach);
-        const uint64_t patience_ms = replica_is_open(replica) ? replica_patience_ms(replica) : 0;
+        const bool steps = replica_is_open(replica) || replica->phase == REPLICA_PHASE_HOSTING;
+        const uint64_t patience_ms = steps ? replica_patience_ms(replica) : 0;
         const uint64_t step_ms = watch_step(&worker->follower_watches[slot],
                                             waits ? 0 : own_thread_activity(replica), elapsed_ms);
         longest_ms = MAX_OF(longest_ms, step_ms - MIN_OF(patience_ms, step_ms));
-        replica->hosted.stalled = step_ms >= worker->options.step_timeout_ms;
+        replica->hosted.stalled = step_ms >= worker->options.step_timeout_ms + patience_ms;
         if (replica_has_engine(replica)) {
             engines_activity = waits ? 0 : engines_activity;
             engines_patience_ms = MAX_OF(engines_patience_ms, patience_ms);

@@ -95,7 +95,9 @@ static void note_placed(struct plan *plan, const struct census *census, const st
     const char *lead = seats[draft->ranks[0].seat].worker->id;
     const char *separator = reason != NULL ? ": " : "";
     reason = reason != NULL ? reason : "";
-    if (seat->group[0] == '\0' && seat_would_page(&seats[draft->ranks[0].seat], census->version)) {
+    /* Under `serve` only the worker can tell, since it may share the pages of its weights. */
+    if (seat->group[0] == '\0' && !census->fleet->standalone &&
+        seat_would_page(&seats[draft->ranks[0].seat], census->version)) {
         plan_note(plan, LOG_LEVEL_WARN, "replica_placed", lead,
                   "%s is to load %.200s (version %s), though its %s cannot hold %s of weights "
                   "beside %s of KV: it will read them from disk as it runs%s%s",

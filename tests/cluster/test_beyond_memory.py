@@ -1,5 +1,6 @@
 """A model that is larger than the memory of the process is paged, and answers as it always does."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,17 @@ import pytest
 from bench.checkpoints import checkpoint_folder
 from bench.programs import drop_from_page_cache
 from bench.shapes import SMALL
-from tests.cluster.cluster import Cluster
-from tests.cluster.harness import TINY, Server, answer
+from tests.cluster.cluster import Cluster, admin_pb, admin_services
+from tests.cluster.harness import (
+    MODELS,
+    TIMEOUT_S,
+    TINY,
+    Server,
+    answer,
+    wait_until,
+)
 from tests.cluster.memory_limit import memory_limit
+from tests.cluster.pool_cluster import wait_for_pool
 
 PROBE = {"prompt": "a tea tin", "max_tokens": 4, "ignore_eos": True, "logits_digest": True}
 DEFAULT_KV = {"SHOAL_KV_MEMORY": ""}
@@ -36,6 +45,24 @@ def test_a_cluster_pages_a_model_until_a_worker_can_hold_it(shoal, tmp_path):
         cluster.wait_for_status(lambda status: paged(status) == [False])
         cluster.wait_for_replicas(1)
         assert answer(cluster.coordinator.complete(seed=1, **PROBE)) == expected
+
+
+@pytest.mark.parametrize(("memory", "expected"), [("128K", True), ("1G", False)])
+def test_serve_marks_the_hosts_of_experts_that_do_not_fit(shoal, memory, expected):
+    flags = ["--ep", 2, "--memory", memory, "--max-context", 32]
+    with Server(shoal, MODELS / "mixtral", *flags, env=DEFAULT_KV) as server:
+        assert len(server.complete(**PROBE).token_ids) == PROBE["max_tokens"]
+        pool = wait_for_pool(server, lambda pool: len(pool.hosts) == 2)
+
+        def marks():
+            status = admin_services.AdminStub(server.channel).Status(
+                admin_pb.StatusRequest(), timeout=TIMEOUT_S
+            )
+            parts = [each for worker in status.workers for each in worker.replicas]
+            return [each.paged for each in parts if each.hosts_experts]
+
+        wait_until(lambda: marks() == [expected] * len(pool.hosts))
+        assert bool(re.search(r"from disk, .* get [1-9]\d* ms longer", server.log)) == expected
 
 
 @pytest.fixture(scope="module")

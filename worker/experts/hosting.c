@@ -27,7 +27,7 @@ enum status hosting_start(const struct keeper_config *config, struct hosting **o
 /* On the runner's backend, two workers would each wait for the other's step to end. */
 enum status hosting_serve(struct hosting *hosting, const struct keeper_view *kept,
                           const struct expert_terms *terms, const struct worker_options *options,
-                          struct expert_doors *doors, struct error *err)
+                          uint32_t paging_ms, struct expert_doors *doors, struct error *err)
 {
     struct backend *backend = NULL;
     TRY(resources_create_another_backend(options, &backend, err));
@@ -36,7 +36,7 @@ enum status hosting_serve(struct hosting *hosting, const struct keeper_view *kep
         .backend = backend,
         .shape = kept->shape,
         .store = kept->store,
-        .timeout_ms = worker_peer_timeout_ms(options),
+        .timeout_ms = worker_peer_timeout_ms(options) + paging_ms,
         .max_rows = backend->device.kind != DEVICE_CPU ? GPU_ROWS + options->max_batch : 0,
     };
     TRY(expert_service_start(&service, &hosting->service, err));

@@ -17,10 +17,11 @@ struct hosting {
 enum status hosting_start(const struct keeper_config *config, struct hosting **out,
                           struct error *err);
 
-/* Once the keeper has its store. After a failure, stop it. */
+/* Once the keeper has its store. It waits paging_ms longer for callers, which may be reading
+ * experts of their own from disk. After a failure, stop it. */
 enum status hosting_serve(struct hosting *hosting, const struct keeper_view *kept,
                           const struct expert_terms *terms, const struct worker_options *options,
-                          struct expert_doors *doors, struct error *err);
+                          uint32_t paging_ms, struct expert_doors *doors, struct error *err);
 
 /* Dispatchers lose it at once, and no callback follows. NULL is fine for both. */
 void hosting_stop(struct hosting *hosting);
