@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/gguf.h"
+#include "base/macros.h"
 
 #define ENDING ".gguf"
 
@@ -55,12 +56,23 @@ static bool names_a_type(const char *name)
     return false;
 }
 
+/* Only at the start: in "model-MTP-Q4_K_M" the word says that a whole model has such layers. */
+static bool names_a_draft(const char *name)
+{
+    static const char *const prefixes[] = {"mtp-", "dflash-", "eagle3-", "dspark-"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (strncasecmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
 bool gguf_name_is_model(const char *path)
 {
     const char *slash = strrchr(path, '/');
     const char *base = slash == NULL ? path : slash + 1;
     struct gguf_name name;
-    if (!gguf_name_parse(base, &name) || base[0] == '.' || strcasestr(base, "mmproj") != NULL)
+    if (!gguf_name_parse(base, &name) || base[0] == '.' || strcasestr(base, "mmproj") != NULL ||
+        names_a_draft(base))
         return false;
     /* Beside a type, as in "model-Q4_K_M-imatrix", the word only says how a model was made. */
     const char *word = strcasestr(base, "imatrix");

@@ -14,7 +14,7 @@ struct gguf_name {
 bool gguf_name_parse(const char *path, struct gguf_name *out);
 
 /* Whether the name is that of a .gguf file that holds a model: a hidden file, a vision projector
- * (mmproj) or an importance matrix does not. */
+ * (mmproj), a draft for speculative decoding or an importance matrix does not. */
 bool gguf_name_is_model(const char *path);
 
 /* The path of another part of the same model; of the file itself if it is not split. */

@@ -6,10 +6,15 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/log.h"
 #include "base/macros.h"
 
 enum {
     SIGMOID_GATING = 2,
+    V3_EXPERTS = 256,
+    V3_VOCABULARY = 129280,
+    V3_GROUPS = 8,
+    V3_TOP_GROUPS = 4,
 };
 
 enum absence {
@@ -217,6 +222,22 @@ static enum status subtract(json_t *json, const char *key, const char *other, st
                err);
 }
 
+/* Until October 2025 the converter left the groups out. DeepSeek's own V3 and R1 are known by their
+ * sizes; other models of the architecture, such as Kimi K2, have one group. */
+static enum status put_missing_groups(const struct gguf_source *source, json_t *json,
+                                      struct error *err)
+{
+    if (gguf_find(source->file, gguf_key_of(source, "expert_group_count").text) != NULL ||
+        gguf_find(source->file, gguf_key_of(source, "expert_group_used_count").text) != NULL ||
+        number_of(json, "num_local_experts") != V3_EXPERTS ||
+        number_of(json, "vocab_size") != V3_VOCABULARY)
+        return STATUS_OK;
+    log_info("%s does not say how its experts are grouped; assuming DeepSeek-V3's %d of %d groups",
+             source->file->path, V3_TOP_GROUPS, V3_GROUPS);
+    TRY(put(json, "n_group", json_integer(V3_GROUPS), err));
+    return put(json, "topk_group", json_integer(V3_TOP_GROUPS), err);
+}
+
 static enum status put_deepseek(const struct gguf_source *source, json_t *json, struct error *err)
 {
     TRY(subtract(json, "num_hidden_layers", "num_nextn_predict_layers", err));
@@ -236,7 +257,7 @@ static enum status put_deepseek(const struct gguf_source *source, json_t *json, 
                          "%s: only DeepSeek-V3's sigmoid gating is supported, for which \"%s\" is "
                          "%d; DeepSeek-V2 is not",
                          source->file->path, key.text, SIGMOID_GATING);
-    return STATUS_OK;
+    return put_missing_groups(source, json, err);
 }
 
 /* No key says which of Qwen's layers are dense. */

@@ -1,14 +1,11 @@
 /* end_tokens.c: the converter keeps one id where generation_config.json may list several, so the
- * others are known by their text. */
+ * others are known by their text, whatever their type: old converters did not mark them as control
+ * tokens. */
 #include "model/load/gguf/end_tokens.h"
 
 #include <string.h>
 
 #include "base/macros.h"
-
-enum {
-    CONTROL_TOKEN = 3,
-};
 
 static void add(struct model_config *config, int64_t id)
 {
@@ -45,16 +42,12 @@ enum status gguf_read_end_tokens(const struct gguf *file, struct model_config *c
         add(config, id);
     }
     const struct gguf_value *tokens = NULL;
-    const struct gguf_value *types = NULL;
     TRY(gguf_get_array(file, "tokenizer.ggml.tokens", GGUF_STRINGS, &tokens, err));
-    TRY(gguf_get_array(file, "tokenizer.ggml.token_type", GGUF_INTEGERS, &types, err));
-    if (tokens == NULL || types == NULL)
+    if (tokens == NULL)
         return STATUS_OK;
     const uint8_t *cursor = tokens->data;
-    for (size_t id = 0; id < MIN_OF(tokens->count, types->count); id++) {
-        const struct gguf_string token = gguf_next_string(&cursor);
-        if (gguf_integer_at(types, id) == CONTROL_TOKEN && ends_text(token))
+    for (size_t id = 0; id < tokens->count; id++)
+        if (ends_text(gguf_next_string(&cursor)))
             add(config, (int64_t)id);
-    }
     return STATUS_OK;
 }

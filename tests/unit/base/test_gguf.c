@@ -181,7 +181,10 @@ START_TEST(names_tell_parts_and_models)
     assert_ok(gguf_part_path("d/m-00002-of-00013.GGUF", 11, &path, &err), err);
     ck_assert_str_eq(path.text, "d/m-00011-of-00013.GGUF");
     ck_assert(gguf_name_is_model("mmproj/m-Q4_K_M-imatrix.gguf"));
-    const char *others[] = {"mmproj-F16.gguf", "imatrix_x.gguf", "Qwen3-imatrix.gguf", "._m.gguf"};
+    ck_assert(gguf_name_is_model("m-MTP-Q4_K_M.gguf"));
+    const char *others[] = {"mmproj-F16.gguf", "imatrix_x.gguf",  "Qwen3-imatrix.gguf",
+                            "._m.gguf",        "mtp-m-Q8_0.gguf", "d/DFlash-m.gguf",
+                            "eagle3-m.gguf",   "dspark-m.gguf"};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         ck_assert_msg(!gguf_name_is_model(others[i]), "%s", others[i]);
 }

@@ -151,6 +151,59 @@ START_TEST(end_tokens_come_from_three_keys_and_from_known_control_tokens)
 }
 END_TEST
 
+START_TEST(an_end_token_need_not_be_typed_as_a_control_token)
+{
+    start_from("qwen2");
+    set_number(EDITED, "tokenizer.ggml.eos_token_id", 7);
+    const char *key = "tokenizer.ggml.token_type";
+    const size_t array_start = strlen(key) + 2 * sizeof(uint32_t) + sizeof(uint64_t);
+    const int32_t normal = 1;
+    ck_assert(
+        overwrite(EDITED, key, array_start + END_TOKEN * sizeof normal, &normal, sizeof normal));
+    const struct model_config config = read_config();
+    ck_assert_uint_eq(config.end_token_count, 2);
+    ck_assert_uint_eq(config.end_tokens[1], END_TOKEN);
+}
+END_TEST
+
+static struct gating gating_without_groups(uint32_t experts, uint32_t vocabulary, bool says_one)
+{
+    static const char *const sizes[] = {"deepseek2.context_length",
+                                        "deepseek2.block_count",
+                                        "deepseek2.embedding_length",
+                                        "deepseek2.feed_forward_length",
+                                        "deepseek2.expert_feed_forward_length",
+                                        "deepseek2.attention.head_count",
+                                        "deepseek2.attention.kv_lora_rank",
+                                        "deepseek2.attention.value_length",
+                                        "deepseek2.rope.dimension_count"};
+    struct gguf_builder builder = {0};
+    add_gguf_string(&builder, "general.architecture", "deepseek2");
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        add_gguf_integer(&builder, sizes[i], GGUF_U32, 32);
+    add_gguf_integer(&builder, "deepseek2.attention.key_length", GGUF_U32, 64);
+    add_gguf_integer(&builder, "deepseek2.attention.layer_norm_rms_epsilon", GGUF_F32,
+                     float_bits(1e-6F));
+    add_gguf_integer(&builder, "deepseek2.expert_gating_func", GGUF_U32, 2);
+    add_gguf_integer(&builder, "deepseek2.expert_used_count", GGUF_U32, 8);
+    add_gguf_integer(&builder, "deepseek2.expert_count", GGUF_U32, experts);
+    if (says_one)
+        add_gguf_integer(&builder, "deepseek2.expert_group_count", GGUF_U32, 1);
+    add_gguf_matrix(&builder, "token_embd.weight", 1, vocabulary, 0);
+    save_gguf(&builder, EDITED, 0);
+    return read_config().description.moe.gating;
+}
+
+START_TEST(deepseeks_own_sizes_imply_the_groups_that_old_files_lack)
+{
+    const struct gating gating = gating_without_groups(256, 129280, false);
+    ck_assert(gating.group_count == 8 && gating.top_groups == 4);
+    ck_assert_uint_le(gating_without_groups(256, 129280, true).group_count, 1);
+    ck_assert_uint_le(gating_without_groups(384, 129280, false).group_count, 1);
+    ck_assert_uint_le(gating_without_groups(256, 163840, false).group_count, 1);
+}
+END_TEST
+
 START_TEST(a_window_applies_to_the_layers_of_its_pattern)
 {
     const char *key = "llama.attention.sliding_window_pattern";
@@ -343,6 +396,8 @@ SUITE(gguf_config)
     use_scratch_folder(tests);
     tcase_add_test(tests, sampling_is_greedy_unless_the_file_says_how_to_sample);
     tcase_add_test(tests, end_tokens_come_from_three_keys_and_from_known_control_tokens);
+    tcase_add_test(tests, an_end_token_need_not_be_typed_as_a_control_token);
+    tcase_add_test(tests, deepseeks_own_sizes_imply_the_groups_that_old_files_lack);
     tcase_add_test(tests, a_window_applies_to_the_layers_of_its_pattern);
     tcase_add_test(tests, rope_has_ggufs_defaults_and_its_older_keys);
     tcase_add_test(tests, layers_that_predict_further_tokens_are_left_out);
