@@ -17,16 +17,20 @@ static enum status resolve_id(struct hub_resolution *resolution, struct error *e
     struct hub_repo *repo = &resolution->repo;
     TRY(hub_settings_read(&resolution->settings, err));
     TRY(hub_repo_open(repo, resolution->settings.cache.text, resolution->request->model, err));
-    const bool hinted =
-        repo->tag[0] != '\0' || strcasestr(repo->id, "gguf") != NULL || hub_listing_is_cached(repo);
+    char commit[HUB_COMMIT_DIGITS + 1];
+    const bool hinted = repo->tag[0] != '\0' || strcasestr(repo->id, "gguf") != NULL ||
+                        hub_listing_is_cached(repo) || hub_repo_read_tag_ref(repo, commit);
+    const bool refreshes = resolution->request->refresh && !resolution->settings.offline;
     bool is_gguf = false;
     if (hinted)
         TRY(hub_resolve_gguf(resolution, &is_gguf, err));
     if (is_gguf)
         return STATUS_OK;
     const enum status status = hub_resolve_folder(resolution, err);
-    if (status != STATUS_NOT_FOUND || hinted)
+    if (status != STATUS_NOT_FOUND || (hinted && !(refreshes && hub_listing_is_cached(repo))))
         return status;
+    if (hinted)
+        hub_listing_forget(repo); /* It may promise safetensors that are not there. */
     const struct error cause = *err;
     TRY(hub_resolve_gguf(resolution, &is_gguf, err));
     *err = cause;

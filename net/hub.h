@@ -27,6 +27,9 @@ struct hub_request {
     bool refresh;              /* Follow the branch to its newest commit, and checksum the cache. */
     const atomic_bool *cancel; /* May be NULL. Once true, the call soon ends as STATUS_CANCELLED. */
     char *commit; /* May be NULL. For an id, gets the commit's HUB_COMMIT_DIGITS and a NUL. */
+    /* May be NULL. Cached GGUF headers that have another are fetched again; the caller still
+     * checks. */
+    const char *text_digest;
 };
 
 /* A folder or a GGUF file resolves to itself, unchecked. An id resolves to a snapshot in the cache,

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/macros.h"
+#include "base/sha256.h"
 
 enum {
     MAX_ID_PART = 96
@@ -67,16 +68,36 @@ static enum status parse_model(struct hub_repo *repo, const char *model, struct 
     return STATUS_OK;
 }
 
+static enum status ref_path(const struct hub_repo *repo, struct path *out, struct error *err)
+{
+    return path_format(out, err, "%s/refs/%s", repo->folder.text, repo->revision);
+}
+
+/* A digest, since both names may be long and have slashes. */
+static enum status tag_ref_path(const struct hub_repo *repo, struct path *out, struct error *err)
+{
+    char tag[HUB_TAG_BYTES];
+    const size_t tag_bytes = strlen(repo->tag);
+    for (size_t i = 0; i <= tag_bytes; i++)
+        tag[i] = (char)tolower((unsigned char)repo->tag[i]);
+    struct sha256 hash;
+    uint8_t digest[SHA256_BYTES];
+    char hex[SHA256_HEX_BYTES];
+    sha256_init(&hash);
+    sha256_field(&hash, repo->revision, strlen(repo->revision));
+    sha256_field(&hash, tag, tag_bytes);
+    sha256_final(&hash, digest);
+    hex_encode(digest, sizeof digest, hex);
+    return path_format(out, err, "%s/.shoal/refs/%s", repo->folder.text, hex);
+}
+
 /* A ref that is missing or damaged reads as empty. */
-static void read_ref(const struct hub_repo *repo, char commit[HUB_COMMIT_DIGITS + 1])
+static void read_ref(const struct path *path, char commit[HUB_COMMIT_DIGITS + 1])
 {
     commit[0] = '\0';
     struct error ignored;
-    struct path path;
     struct bytes content;
-    if (path_format(&path, &ignored, "%s/refs/%s", repo->folder.text, repo->revision) !=
-            STATUS_OK ||
-        file_read(path.text, KIB, &content, &ignored) != STATUS_OK)
+    if (file_read(path->text, KIB, &content, &ignored) != STATUS_OK)
         return;
     content.data[strcspn(content.data, " \r\n")] = '\0';
     if (hub_is_hex(content.data, HUB_COMMIT_DIGITS))
@@ -100,7 +121,9 @@ enum status hub_repo_open(struct hub_repo *repo, const char *cache, const char *
     if (hub_is_hex(repo->revision, HUB_COMMIT_DIGITS))
         return hub_repo_pin(repo, repo->revision, err);
     char commit[HUB_COMMIT_DIGITS + 1];
-    read_ref(repo, commit);
+    struct path ref;
+    TRY(ref_path(repo, &ref, err));
+    read_ref(&ref, commit);
     return commit[0] == '\0' ? STATUS_OK : hub_repo_pin(repo, commit, err);
 }
 
@@ -110,15 +133,46 @@ enum status hub_repo_pin(struct hub_repo *repo, const char *commit, struct error
     return path_format(&repo->snapshot, err, "%s/snapshots/%s", repo->folder.text, commit);
 }
 
-enum status hub_repo_write_ref(const struct hub_repo *repo, struct error *err)
+bool hub_repo_read_tag_ref(const struct hub_repo *repo, char commit[HUB_COMMIT_DIGITS + 1])
+{
+    struct error ignored;
+    struct path path;
+    if (tag_ref_path(repo, &path, &ignored) != STATUS_OK)
+        return false;
+    read_ref(&path, commit);
+    return commit[0] != '\0';
+}
+
+void hub_repo_remove_tag_ref(const struct hub_repo *repo)
+{
+    struct error ignored;
+    struct path path;
+    if (tag_ref_path(repo, &path, &ignored) == STATUS_OK)
+        unlink(path.text);
+}
+
+static enum status write_ref(const struct hub_repo *repo, const struct path *path,
+                             struct error *err)
 {
     char known[HUB_COMMIT_DIGITS + 1];
-    read_ref(repo, known);
+    read_ref(path, known);
     if (strcmp(repo->revision, repo->commit) == 0 || strcmp(known, repo->commit) == 0)
         return STATUS_OK;
+    return file_write_atomic(path->text, repo->commit, HUB_COMMIT_DIGITS, err);
+}
+
+enum status hub_repo_write_ref(const struct hub_repo *repo, struct error *err)
+{
     struct path path;
-    TRY(path_format(&path, err, "%s/refs/%s", repo->folder.text, repo->revision));
-    return file_write_atomic(path.text, repo->commit, HUB_COMMIT_DIGITS, err);
+    TRY(ref_path(repo, &path, err));
+    return write_ref(repo, &path, err);
+}
+
+enum status hub_repo_write_tag_ref(const struct hub_repo *repo, struct error *err)
+{
+    struct path path;
+    TRY(tag_ref_path(repo, &path, err));
+    return write_ref(repo, &path, err);
 }
 
 enum status hub_repo_own_path(const struct hub_repo *repo, const char *name, struct path *out,

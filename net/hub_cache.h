@@ -4,6 +4,7 @@
  *                       snapshots/COMMIT/FILE    a relative link to its blob
  *                       .no_exist/COMMIT/FILE    says that the commit lacks FILE
  *                       .shoal/COMMIT/           ours alone: the list of files, and GGUF headers
+ *                       .shoal/refs/DIGEST       ours alone: the commit of a revision's GGUF tag
  *                       refs/REVISION            the commit of a branch or tag
  *   .locks/models--OWNER--NAME/DIGEST.lock       held while the blob is written */
 #pragma once
@@ -38,8 +39,14 @@ enum status hub_repo_open(struct hub_repo *repo, const char *cache, const char *
                           struct error *err);
 enum status hub_repo_pin(struct hub_repo *repo, const char *commit, struct error *err);
 
+/* A GGUF model has a ref for its revision and tag, even an empty one, so that using one model of a
+ * repository does not move the others. The first gives false if there is none. */
+bool hub_repo_read_tag_ref(const struct hub_repo *repo, char commit[HUB_COMMIT_DIGITS + 1]);
+void hub_repo_remove_tag_ref(const struct hub_repo *repo);
+
 /* The rest concern the pinned commit. Names have passed path_stays_inside(). */
 enum status hub_repo_write_ref(const struct hub_repo *repo, struct error *err);
+enum status hub_repo_write_tag_ref(const struct hub_repo *repo, struct error *err);
 enum status hub_repo_own_path(const struct hub_repo *repo, const char *name, struct path *out,
                               struct error *err);
 bool hub_repo_has(const struct hub_repo *repo, const char *name);

@@ -119,7 +119,7 @@ static enum status export_folder(const char *folder, const char *target, struct 
         if (file_is_regular(copy.to.text) && !file_is_regular(copy.from.text))
             return in_the_way(&copy, err);
     }
-    struct hub_walk walk = {folder, folder, HUB_FILES_ALL, visit_to_compare, &copy};
+    struct hub_walk walk = {folder, folder, HUB_FILES_ALL, visit_to_compare, .context = &copy};
     TRY(hub_walk(&walk, err));
     walk.visit = visit_to_copy;
     return hub_walk(&walk, err);

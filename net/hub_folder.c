@@ -2,6 +2,7 @@
 #include "base/gguf_path.h"
 #include "base/log.h"
 #include "net/hub_blob.h"
+#include "net/hub_listing.h"
 #include "net/hub_resolution.h"
 #include "net/hub_walk.h"
 
@@ -13,15 +14,6 @@ struct snapshot {
     bool usable;   /* The cached one has every file that serving cannot do without. */
     bool doubtful; /* It lacks an optional file, and nobody has asked whether the hub has it. */
 };
-
-static enum status walk_snapshot(struct snapshot *snapshot,
-                                 enum status (*visit)(void *, const char *, bool *, struct error *),
-                                 struct error *err)
-{
-    struct hub_walk walk = {snapshot->resolution->request->model, snapshot->repo->snapshot.text,
-                            snapshot->files, visit, snapshot};
-    return hub_walk(&walk, err);
-}
 
 static enum status visit_cached(void *context, const char *name, bool *present, struct error *err)
 {
@@ -49,6 +41,43 @@ static enum status visit_remote(void *context, const char *name, bool *present, 
     return hub_blob_fetch(snapshot->resolution->http, repo, &file, err);
 }
 
+static enum status find_only_listed(void *context, struct path *name, bool *found,
+                                    struct error *err)
+{
+    struct snapshot *snapshot = context;
+    struct hub_repo *repo = snapshot->repo;
+    struct hub_listing listing = {0};
+    enum status status = hub_listing_fetch(snapshot->resolution->http, repo, repo->commit,
+                                           snapshot->attempts, &listing, err);
+    /* A mirror need not list files. */
+    if (status != STATUS_OK && status != STATUS_UNAVAILABLE && status != STATUS_CANCELLED)
+        status = hub_listing_read(repo, &listing, err);
+    const char *only = status == STATUS_OK ? hub_listing_only_safetensors(&listing) : NULL;
+    *found = only != NULL;
+    if (*found)
+        status = path_format(name, err, "%s", only);
+    hub_listing_free(&listing);
+    return status;
+}
+
+static enum status walk_cached(struct snapshot *snapshot, struct error *err)
+{
+    struct hub_walk walk = {snapshot->resolution->request->model, snapshot->repo->snapshot.text,
+                            snapshot->files, visit_cached, .context = snapshot};
+    return hub_walk(&walk, err);
+}
+
+static enum status walk_remote(struct snapshot *snapshot, struct error *err)
+{
+    struct hub_walk walk = {snapshot->resolution->request->model,
+                            snapshot->repo->snapshot.text,
+                            snapshot->files,
+                            visit_remote,
+                            snapshot,
+                            find_only_listed};
+    return hub_walk(&walk, err);
+}
+
 /* Every later request names this commit, so a push in mid-download cannot mix two versions. */
 static enum status pin_revision(struct snapshot *snapshot, const char *revision, struct error *err)
 {
@@ -73,7 +102,7 @@ static enum status complete_snapshot(struct snapshot *snapshot, struct error *er
     snapshot->attempts = 1;
     enum status status = pin_revision(snapshot, snapshot->repo->commit, err);
     if (status == STATUS_OK)
-        status = walk_snapshot(snapshot, visit_remote, err);
+        status = walk_remote(snapshot, err);
     if (status == STATUS_OK || status == STATUS_CANCELLED)
         return status;
     log_warn("using the cached %s as it is: %s", snapshot->repo->id, err->message);
@@ -89,7 +118,7 @@ static enum status download_snapshot(struct snapshot *snapshot, struct error *er
         return hub_resolution_fall_back(snapshot->resolution, snapshot->usable, err);
     TRY(status);
     snapshot->attempts = HUB_ATTEMPTS;
-    TRY(walk_snapshot(snapshot, visit_remote, err));
+    TRY(walk_remote(snapshot, err));
     /* Last, so that the old snapshot serves until the new one is whole. */
     return hub_repo_write_ref(repo, err);
 }
@@ -102,7 +131,7 @@ static enum status find_snapshot(struct snapshot *snapshot, struct error *err)
     if (known && snapshot->files == HUB_FILES_CONFIG &&
         gguf_path_is_model(snapshot->repo->snapshot.text))
         snapshot->files = HUB_FILES_TEXT;
-    snapshot->usable = known && walk_snapshot(snapshot, visit_cached, err) == STATUS_OK;
+    snapshot->usable = known && walk_cached(snapshot, err) == STATUS_OK;
     if (resolution->settings.offline)
         return snapshot->usable ? STATUS_OK : hub_resolution_refuse_offline(resolution, err);
     if (resolution->request->refresh || !snapshot->usable)

@@ -3,10 +3,12 @@
 
 #include <dirent.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/gguf_path.h"
 #include "base/json.h"
 #include "base/macros.h"
+#include "model/load/weights_name.h"
 
 #define MAX_LISTING_BYTES (16 * MIB)
 #define RECORD_NAME "files"
@@ -22,12 +24,6 @@ const char *hub_listing_next(const struct hub_listing *listing, const char *prev
     return offset < names->size ? names->data + offset : NULL;
 }
 
-static bool is_safetensors(const char *name)
-{
-    const char *ending = strrchr(name, '.');
-    return ending != NULL && strcmp(ending, ".safetensors") == 0 && strchr(name, '/') == NULL;
-}
-
 static bool has_any(const struct hub_listing *listing, bool (*test)(const char *))
 {
     for (const char *name = NULL; (name = hub_listing_next(listing, name)) != NULL;)
@@ -38,18 +34,31 @@ static bool has_any(const struct hub_listing *listing, bool (*test)(const char *
 
 bool hub_listing_has_safetensors(const struct hub_listing *listing)
 {
-    return has_any(listing, is_safetensors);
+    return has_any(listing, weights_name_is_valid);
 }
 
 bool hub_listing_is_gguf_only(const struct hub_listing *listing)
 {
-    return has_any(listing, gguf_name_is_model) && !has_any(listing, is_safetensors);
+    return has_any(listing, gguf_name_is_model) && !has_any(listing, weights_name_is_valid);
+}
+
+const char *hub_listing_only_safetensors(const struct hub_listing *listing)
+{
+    const char *only = NULL;
+    for (const char *name = NULL; (name = hub_listing_next(listing, name)) != NULL;) {
+        if (!weights_name_is_valid(name))
+            continue;
+        if (only != NULL)
+            return NULL;
+        only = name;
+    }
+    return only;
 }
 
 static enum status add_name(struct hub_listing *listing, const char *name, struct error *err)
 {
     struct gguf_name parts;
-    if (!path_stays_inside(name) || !(gguf_name_parse(name, &parts) || is_safetensors(name)))
+    if (!path_stays_inside(name) || !(gguf_name_parse(name, &parts) || weights_name_is_valid(name)))
         return STATUS_OK;
     return bytes_append(&listing->names, name, strlen(name) + 1) ? STATUS_OK : error_no_memory(err);
 }
@@ -86,6 +95,14 @@ bool hub_listing_is_cached(const struct hub_repo *repo)
            file_is_regular(path.text);
 }
 
+void hub_listing_forget(const struct hub_repo *repo)
+{
+    struct error ignored;
+    struct path path;
+    if (hub_repo_own_path(repo, RECORD_NAME, &path, &ignored) == STATUS_OK)
+        unlink(path.text);
+}
+
 enum status hub_listing_read(const struct hub_repo *repo, struct hub_listing *listing,
                              struct error *err)
 {
@@ -118,9 +135,27 @@ static void restart(void *body)
     bytes_free(body);
 }
 
-static enum status take_answer(const struct hub_http *http, const json_t *answer,
-                               struct hub_repo *repo, struct hub_listing *listing,
-                               struct error *err)
+/* An unchanged record is left alone, since the cache may be read-only. */
+static enum status keep(const struct hub_repo *repo, const struct bytes *names, struct error *err)
+{
+    struct path path;
+    struct bytes old;
+    TRY(hub_repo_own_path(repo, RECORD_NAME, &path, err));
+    if (file_read(path.text, MAX_LISTING_BYTES, &old, err) == STATUS_OK) {
+        const bool same = old.size == names->size &&
+                          (old.size == 0 || memcmp(old.data, names->data, old.size) == 0);
+        bytes_free(&old);
+        if (same)
+            return STATUS_OK;
+    }
+    /* huggingface_hub calls a repository with no such folder corrupt. */
+    TRY(file_make_parent(repo->snapshot.text, err));
+    return file_write_atomic(path.text, names->data, names->size, err);
+}
+
+static enum status take_answer(const struct hub_http *http, const char *revision,
+                               const json_t *answer, struct hub_repo *repo,
+                               struct hub_listing *listing, struct error *err)
 {
     const char *commit = json_string_value(json_member(answer, "sha"));
     const json_t *files = json_member(answer, "siblings");
@@ -129,7 +164,7 @@ static enum status take_answer(const struct hub_http *http, const json_t *answer
                          "%s gave no valid list of the files of %s; check that HF_ENDPOINT and any "
                          "proxy lead to a Hugging Face hub",
                          hub_http_origin(http), repo->id);
-    TRY(hub_remote_check_commit(http, repo->revision, commit, err));
+    TRY(hub_remote_check_commit(http, revision, commit, err));
     TRY(hub_repo_pin(repo, commit, err));
     listing->names.size = 0;
     listing->is_whole = true;
@@ -138,18 +173,14 @@ static enum status take_answer(const struct hub_http *http, const json_t *answer
         if (name != NULL)
             TRY(add_name(listing, name, err));
     }
-    struct path path;
-    TRY(hub_repo_own_path(repo, RECORD_NAME, &path, err));
-    if (file_is_regular(path.text))
-        return STATUS_OK;
-    return file_write_atomic(path.text, listing->names.data, listing->names.size, err);
+    return keep(repo, &listing->names, err);
 }
 
-enum status hub_listing_fetch(struct hub_http *http, struct hub_repo *repo, uint32_t attempts,
-                              struct hub_listing *listing, struct error *err)
+enum status hub_listing_fetch(struct hub_http *http, struct hub_repo *repo, const char *revision,
+                              uint32_t attempts, struct hub_listing *listing, struct error *err)
 {
     struct bytes body = {0};
-    const struct hub_query query = {repo->id,        repo->revision,   "the list of files",
+    const struct hub_query query = {repo->id,        revision,         "the list of files",
                                     .sink = receive, .context = &body, .lists_files = true};
     json_t *answer = NULL;
     enum status status = hub_remote_get(http, &query, attempts, restart, err);
@@ -157,7 +188,7 @@ enum status hub_listing_fetch(struct hub_http *http, struct hub_repo *repo, uint
         status = json_parse("the hub's list of files", body.size > 0 ? body.data : "", body.size,
                             &answer, err);
     if (status == STATUS_OK)
-        status = take_answer(http, answer, repo, listing, err);
+        status = take_answer(http, revision, answer, repo, listing, err);
     json_decref(answer);
     bytes_free(&body);
     return status;

@@ -15,16 +15,19 @@ const char *hub_listing_next(const struct hub_listing *listing, const char *prev
 /* Whether it has a GGUF model and no safetensors. */
 bool hub_listing_is_gguf_only(const struct hub_listing *listing);
 bool hub_listing_has_safetensors(const struct hub_listing *listing);
+/* NULL unless there is exactly one. */
+const char *hub_listing_only_safetensors(const struct hub_listing *listing);
 
 bool hub_listing_is_cached(const struct hub_repo *repo);
+void hub_listing_forget(const struct hub_repo *repo);
 
 /* Of the pinned commit: the hub's if it was kept, or else the snapshot's files. */
 enum status hub_listing_read(const struct hub_repo *repo, struct hub_listing *listing,
                              struct error *err);
 
-/* Asks the hub about repo->revision, pins its commit and keeps the answer. A failure to get an
- * answer changes nothing. */
-enum status hub_listing_fetch(struct hub_http *http, struct hub_repo *repo, uint32_t attempts,
-                              struct hub_listing *listing, struct error *err);
+/* Asks the hub about a revision, pins its commit and keeps the answer in place of any other. A
+ * failure to get an answer changes nothing. */
+enum status hub_listing_fetch(struct hub_http *http, struct hub_repo *repo, const char *revision,
+                              uint32_t attempts, struct hub_listing *listing, struct error *err);
 
 void hub_listing_free(struct hub_listing *listing);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "model/load/shard_index.h"
+#include "model/load/weights_name.h"
 
 #define CONFIG "config.json"
 #define TOKENIZER "tokenizer.json"
@@ -52,6 +53,26 @@ static enum status visit_shards(const struct hub_walk *walk, struct error *err)
     return status;
 }
 
+static enum status visit_otherwise_named(const struct hub_walk *walk, struct error *err)
+{
+    struct path name;
+    bool found = false;
+    if (weights_name_from_settings(walk->folder, &name))
+        TRY(walk->visit(walk->context, name.text, &found, err));
+    if (found)
+        return STATUS_OK;
+    if (walk->find_only_weights != NULL)
+        TRY(walk->find_only_weights(walk->context, &name, &found, err));
+    else
+        found = weights_name_from_folder(walk->folder, &name);
+    if (!found)
+        return error_set(err, STATUS_NOT_FOUND,
+                         "%s has no safetensors weights (" SINGLE_WEIGHTS_NAME ", " SHARD_INDEX_NAME
+                         ", or just one other such file); shoal does not read .bin or ONNX files",
+                         walk->model);
+    return visit_needed(walk, name.text, err);
+}
+
 static enum status visit_weights(const struct hub_walk *walk, struct error *err)
 {
     struct path single;
@@ -65,12 +86,7 @@ static enum status visit_weights(const struct hub_walk *walk, struct error *err)
     if (present)
         return STATUS_OK;
     TRY(walk->visit(walk->context, SHARD_INDEX_NAME, &present, err));
-    if (!present)
-        return error_set(err, STATUS_NOT_FOUND,
-                         "%s has no safetensors weights (" SINGLE_WEIGHTS_NAME
-                         " or " SHARD_INDEX_NAME "); shoal does not read .bin or ONNX files",
-                         walk->model);
-    return visit_shards(walk, err);
+    return present ? visit_shards(walk, err) : visit_otherwise_named(walk, err);
 }
 
 enum status hub_walk(const struct hub_walk *walk, struct error *err)

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "net/hub.h"
 
 struct hub_walk {
@@ -13,9 +14,14 @@ struct hub_walk {
     /* Sets *present to whether the model has the file. name stays inside the folder. */
     enum status (*visit)(void *context, const char *name, bool *present, struct error *err);
     void *context;
+    /* Sets *found, and the name, if the model has just one .safetensors file. NULL to go by the
+     * folder. */
+    enum status (*find_only_weights)(void *context, struct path *name, bool *found,
+                                     struct error *err);
 };
 
-/* Every name that a walk may visit, other than shards. Ends with NULL. */
+/* Every name that a walk may visit, other than shards and otherwise named weights. Ends with NULL.
+ */
 extern const char *const hub_fixed_names[];
 
 /* The first file that a walk cannot do without. */

@@ -29,7 +29,8 @@ static enum status find(const struct model_version *version, enum hub_files file
     char name[sizeof version->source + sizeof version->revision];
     (void)snprintf(name, sizeof name, "%s%s%s", version->source, pinned ? "@" : "",
                    version->revision);
-    struct hub_request request = {.model = name, .files = files, .cancel = cancel};
+    struct hub_request request = {
+        .model = name, .files = files, .cancel = cancel, .text_digest = version->text_digest};
     enum status status = hub_resolve(&request, folder, err);
     if (status == STATUS_NOT_FOUND && name[0] == '/') {
         struct error cause = *err;

@@ -210,7 +210,10 @@ enum status model_source_load_text(const struct model_version *version, const at
     struct path folder;
     TRY(path_format(&model, err, "%s%s%s", version->source, version->revision[0] != '\0' ? "@" : "",
                     version->revision));
-    struct hub_request request = {.model = model.text, .files = HUB_FILES_TEXT, .cancel = cancel};
+    struct hub_request request = {.model = model.text,
+                                  .files = HUB_FILES_TEXT,
+                                  .cancel = cancel,
+                                  .text_digest = version->text_digest};
     TRY(hub_resolve(&request, &folder, err));
     struct model_text *text = NULL;
     TRY(model_text_load(folder.text, &text, err));

@@ -12,6 +12,7 @@
 #include "model/load/gguf/parts.h"
 #include "model/load/quantised/quantised.h"
 #include "model/load/safetensors.h"
+#include "model/load/weights_name.h"
 
 enum status checkpoint_add_file(struct checkpoint *checkpoint, const char *path,
                                 const struct checkpoint_file **out, struct error *err)
@@ -73,26 +74,49 @@ static enum status add_shards(struct checkpoint *checkpoint, const char *folder,
     return STATUS_OK;
 }
 
+static bool has_entry(const char *folder, const char *name)
+{
+    struct error ignored;
+    struct path path;
+    struct stat info;
+    return path_join(&path, folder, name, &ignored) == STATUS_OK && lstat(path.text, &info) == 0;
+}
+
+static enum status add_only_file(struct checkpoint *checkpoint, const char *folder,
+                                 const char *name, struct error *err)
+{
+    struct path path;
+    TRY(path_join(&path, folder, name, err));
+    TRY(add_file(checkpoint, path.text, err));
+    return sort_tensors(checkpoint, err);
+}
+
+static enum status add_otherwise_named(struct checkpoint *checkpoint, const char *folder,
+                                       struct error *err)
+{
+    struct path name;
+    if ((weights_name_from_settings(folder, &name) && has_entry(folder, name.text)) ||
+        weights_name_from_folder(folder, &name))
+        return add_only_file(checkpoint, folder, name.text, err);
+    return error_set(err, STATUS_NOT_FOUND,
+                     "%s has neither " SINGLE_WEIGHTS_NAME " nor " SHARD_INDEX_NAME
+                     ", nor just one other .safetensors file; weights in any other format must be "
+                     "converted to safetensors or GGUF",
+                     folder);
+}
+
 static enum status add_folder(struct checkpoint *checkpoint, const char *folder, struct error *err)
 {
     if (gguf_path_is_model(folder)) {
         TRY(gguf_add_parts(checkpoint, folder, err));
         return sort_tensors(checkpoint, err);
     }
-    struct path path;
-    TRY(path_join(&path, folder, SINGLE_WEIGHTS_NAME, err));
-    struct stat info;
-    if (lstat(path.text, &info) == 0) {
-        TRY(add_file(checkpoint, path.text, err));
-        return sort_tensors(checkpoint, err);
-    }
+    if (has_entry(folder, SINGLE_WEIGHTS_NAME))
+        return add_only_file(checkpoint, folder, SINGLE_WEIGHTS_NAME, err);
     struct shard_index index;
     enum status status = shard_index_read(folder, &index, err);
     if (status == STATUS_NOT_FOUND)
-        return error_set(err, STATUS_NOT_FOUND,
-                         "%s has neither " SINGLE_WEIGHTS_NAME " nor " SHARD_INDEX_NAME
-                         "; weights in any other format must be converted to safetensors or GGUF",
-                         folder);
+        return add_otherwise_named(checkpoint, folder, err);
     TRY(status);
     status = add_shards(checkpoint, folder, &index, err);
     shard_index_free(&index);

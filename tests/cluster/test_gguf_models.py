@@ -55,21 +55,44 @@ def test_a_relative_link_to_a_later_part_stands_for_the_whole_model(
     assert answer(cluster.coordinator.complete(**PROBE)) == answer_alone(shoal, SPLIT)
 
 
-def test_a_worker_whose_mirror_has_another_header_refuses_it(cluster, tmp_path):
-    content = WHOLE.read_bytes()
-    with closing(MockHub()) as hub:
-        commit = hub.publish("owner/tiny", {"t.gguf": content})
-        coordinator = cluster.add_coordinator(env=hub_env(hub, tmp_path / "c"))
-        coordinator.ask("AddModel", model="owner/tiny")
-        hub.commits["owner/tiny"][commit] = {"t.gguf": content.replace(b"file_type", b"file_typo")}
-        cluster.add_worker(env=hub_env(hub, tmp_path / "w"))
-        wait_until(
-            lambda: any(
-                "not the one that the model was added with" in model.problem
-                for model in coordinator.ask("Status").models
-            )
+def wait_for_refusal(coordinator):
+    wait_until(
+        lambda: any(
+            "not the one that the model was added with" in model.problem
+            for model in coordinator.ask("Status").models
         )
-    assert not list((tmp_path / "w").rglob("blobs"))
+    )
+
+
+def add_from_a_mirror_that_then_alters_it(cluster, hub, folder):
+    content = WHOLE.read_bytes()
+    commit = hub.publish("owner/tiny", {"t.gguf": content})
+    cluster.add_coordinator(env=hub_env(hub, folder)).ask("AddModel", model="owner/tiny")
+    files = hub.commits["owner/tiny"][commit]
+    files["t.gguf"] = content.replace(b"file_type", b"file_typo")
+    return files
+
+
+def test_a_worker_refuses_another_header_until_its_mirror_is_mended(cluster, tmp_path):
+    with closing(MockHub()) as hub:
+        files = add_from_a_mirror_that_then_alters_it(cluster, hub, tmp_path / "c")
+        cluster.add_worker(env=hub_env(hub, tmp_path / "w"))
+        wait_for_refusal(cluster.coordinator)
+        assert not list((tmp_path / "w").rglob("blobs"))
+        files["t.gguf"] = WHOLE.read_bytes()
+        cluster.wait_for_replicas(1, "owner/tiny")
+
+
+def test_a_worker_refuses_a_file_that_is_not_that_of_its_header(cluster, tmp_path):
+    with closing(MockHub()) as hub:
+        files = add_from_a_mirror_that_then_alters_it(cluster, hub, tmp_path / "c")
+        hub.fail("GET", "t.gguf", body=WHOLE.read_bytes())
+        cluster.add_worker(env=hub_env(hub, tmp_path / "w"))
+        wait_for_refusal(cluster.coordinator)
+    (header,) = (tmp_path / "w").glob("*/.shoal/*/headers/t.gguf")
+    (whole,) = (tmp_path / "w").glob("*/snapshots/*/t.gguf")
+    assert WHOLE.read_bytes().startswith(header.read_bytes())
+    assert whole.read_bytes() == files["t.gguf"]
 
 
 def test_serve_names_the_choices_in_a_folder_of_several_models(shoal, tmp_path):

@@ -1,5 +1,8 @@
 """GGUF models on the hub: which file a tag picks, and how little is fetched."""
 
+import json
+import shutil
+
 import pytest
 
 from tests.cli.mock_hub import LISTING
@@ -17,6 +20,7 @@ NAMES = [
     "BF16/tiny.gguf",
     "tiny-f16.gguf",
     "mmproj-tiny-f16.gguf",
+    "mtp-tiny-f16.gguf",
     "tiny.imatrix.gguf",
     *PARTS,
 ]
@@ -142,7 +146,7 @@ def test_tokenize_and_plan_keep_only_headers(hub, client, split_model):
     local, files = split_model
     model = f"{REPO}:F16"
     assert client.run("tokenize", model, "hello") == client.run("tokenize", local, "hello")
-    headers = contents(next((client.repo / ".shoal").iterdir()) / "headers")
+    headers = contents(next(client.repo.glob(".shoal/*/headers")))
     assert headers.keys() == files.keys()
     assert all(
         files[name].startswith(kept) and files[name] != kept for name, kept in headers.items()
@@ -162,6 +166,70 @@ def test_tokenize_and_plan_keep_only_headers(hub, client, split_model):
     header = next(client.repo.glob(".shoal/*/headers/F16/*"))
     client.run("perplexity", header, "text", status=1)
     assert "is truncated" in client.log
+
+
+@pytest.fixture
+def model(source_dir):
+    return (source_dir / "tests/data/models/gguf/llama/model.gguf").read_bytes()
+
+
+@pytest.mark.parametrize("tag", [":Q4_K_M", ""])
+def test_using_one_tag_leaves_the_others_at_their_commits(hub, client, model, tag):
+    files = {"t-Q4_K_M.gguf": model, "t-Q8_0.gguf": model}
+    old = hub.publish(REPO, files)
+    first = client.pull(REPO + tag)
+    new = hub.publish(REPO, files | files_named("README.md"))
+    client.run("plan", f"{REPO}:Q8_0")
+    assert (client.repo / "refs/main").read_text() == old
+    client.pull(f"{REPO}:Q8_0")
+    assert (client.repo / "refs/main").read_text() == new
+    assert client.pull(REPO + tag.lower(), HF_HUB_OFFLINE="1") == first
+    assert client.pull(REPO + tag).parent.name == new
+
+
+def test_headers_alone_leave_no_ref_for_other_programs_and_yield_to_weights(hub, client, model):
+    hub.publish(REPO, {"t-Q8_0.gguf": model})
+    client.run("plan", REPO)
+    # huggingface_hub's scan wants this folder, and a snapshot for each ref.
+    assert (client.repo / "snapshots").is_dir()
+    assert not (client.repo / "refs").exists()
+    hub.requests.clear()
+    client.run("plan", REPO)
+    assert hub.requests == []
+    hub.publish(REPO, {"t-Q8_0.gguf": b"newer"})
+    first = client.pull(f"{REPO}:Q8_0")
+    assert client.pull(REPO, HF_HUB_OFFLINE="1") == first
+
+
+def test_repository_that_turns_to_safetensors_stays_so(hub, client, snapshot):
+    assert client.pull().parent == snapshot
+    hub.publish(REPO, FILES)
+    assert client.pull() == client.pull(HF_HUB_OFFLINE="1")
+
+
+def test_tag_is_matched_against_the_hubs_list_of_the_cached_commit(hub, client, model):
+    commit = hub.publish(REPO, {"t-UD-Q4_K_M.gguf": model, "t-Q4_K_M.gguf": model})
+    client.pull(f"{REPO}:UD-Q4_K_M")
+    shutil.rmtree(client.repo / ".shoal")  # As another program would have left it.
+    hub.publish(REPO, files_named("t-Q4_K_M.gguf"))
+    hub.fail("GET", LISTING, status=404)
+    client.run("plan", f"{REPO}:Q4_K_M")
+    assert "using the cached" in client.log
+    client.run("plan", f"{REPO}:Q4_K_M")
+    assert (client.repo / ".shoal" / commit / "headers/t-Q4_K_M.gguf").exists()
+    hub.requests.clear()
+    client.run("plan", f"{REPO}:Q4_K_M")
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(("tag", "listed"), [(":Q8_0", "t-Q2_K.gguf"), ("", WEIGHTS)])
+def test_pull_replaces_a_wrong_list(hub, client, tag, listed):
+    commit = hub.publish("acme/t-GGUF", files_named("t-Q2_K.gguf", "t-Q8_0.gguf", "t-Q4_K_M.gguf"))
+    model = f"acme/t-GGUF@{commit}{tag}"
+    wrong = {"sha": commit, "siblings": [{"rfilename": listed}]}
+    hub.fail("GET", LISTING, body=json.dumps(wrong).encode())
+    client.run("plan", model, status=1)
+    assert client.pull(model) == client.pull(model, HF_HUB_OFFLINE="1")
 
 
 def test_header_download_is_retried_and_ends_before_the_weights(hub, client, source_dir, hold):

@@ -129,6 +129,10 @@ def test_bad_setting_is_named(client, name, value):
     ("files", "message"),
     [
         (TEXT_FILES | {"pytorch_model.bin": b"x"}, "has no safetensors weights"),
+        (
+            TEXT_FILES | {"a.safetensors": b"x", "b.safetensors": b"y"},
+            "or just one other such file",
+        ),
         ({"config.json": b"{}", WEIGHTS: b"x"}, "has no tokenizer.json"),
         ({"mmproj.gguf": b"x"}, "has no config.json"),
         (TEXT_FILES | {INDEX: b"{\n,"}, "line 2: not valid JSON"),
