@@ -4,6 +4,7 @@ python3 tests/fuzz/seeds.py FOLDER makes FOLDER/TARGET/* and a dictionary, FOLDE
 
 import json
 import re
+import struct
 import sys
 from pathlib import Path
 
@@ -77,6 +78,35 @@ def gguf_seeds():
         yield path, padded_header(path)
 
 
+def sentencepiece_header(path):
+    """A GGUF file that has only the vocabulary of a tokenizer.json, with scores for its merges."""
+    tokens = list(json.loads(path.read_bytes())["model"]["vocab"])
+    kinds = {"<unk>": 2, "<s>": 3, "</s>": 3} | {f"<0x{byte:02X}>": 6 for byte in range(256)}
+
+    def text(value):
+        return struct.pack("<Q", len(value.encode())) + value.encode()
+
+    def array(kind, items):
+        return struct.pack("<IIQ", 9, kind, len(tokens)) + b"".join(items)
+
+    values = {
+        "model": struct.pack("<I", 8) + text("llama"),
+        "bos_token_id": struct.pack("<II", 4, tokens.index("<s>")),
+        "eos_token_id": struct.pack("<II", 4, tokens.index("</s>")),
+        "tokens": array(8, map(text, tokens)),
+        "scores": array(6, (struct.pack("<f", -rank) for rank in range(len(tokens)))),
+        "token_type": array(5, (struct.pack("<i", kinds.get(token, 1)) for token in tokens)),
+    }
+    keys = b"".join(text(f"tokenizer.ggml.{key}") + value for key, value in values.items())
+    return b"GGUF" + struct.pack("<IQQ", 3, 0, len(values)) + keys
+
+
+def gguf_tokenizer_seeds():
+    yield from gguf_seeds()
+    source = DATA / "tokenizers" / "llama2" / "tokenizer.json"
+    yield source.parent, b"\0" + sentencepiece_header(source)
+
+
 def refused_seeds():
     """A safetensors file that is no sketch, and a part of a split GGUF file without the others."""
     header = compact({"a": {"dtype": "F16", "shape": [2, 2], "data_offsets": [0, 8]}})
@@ -93,7 +123,7 @@ def dictionary(pattern):
 
 
 def main(folder):
-    makers = (safetensors_seeds, gguf_seeds, tokenizer_seeds, gguf_seeds)
+    makers = (safetensors_seeds, gguf_seeds, tokenizer_seeds, gguf_tokenizer_seeds)
     for (target, sources), make in zip(SOURCES.items(), makers, strict=True):
         (folder / target).mkdir(parents=True, exist_ok=True)
         (folder / f"{target}.dict").write_text(dictionary(sources))
