@@ -2,6 +2,7 @@
  * a sink can end the work early. The recursion is as deep as the list of steps. */
 #include "text/pipeline.h"
 
+#include "base/macros.h"
 #include "text/byte_level.h"
 
 struct run {
@@ -10,6 +11,7 @@ struct run {
     piece_sink *sink;
     void *context;
     struct error *err;
+    size_t max_text_bytes;
 };
 
 /* A split in progress: input[start, end) is the piece that may yet grow. */
@@ -96,11 +98,11 @@ static enum status split(const struct run *run, size_t step_index, struct piece 
     }
 }
 
-static enum status check_growth(const struct bytes *text, struct error *err)
+static enum status check_growth(const struct run *run, const struct bytes *text)
 {
-    if (text->size > PIPELINE_MAX_TEXT_BYTES)
-        return error_set(err, STATUS_EXHAUSTED, "normalising grows the text past %d bytes",
-                         PIPELINE_MAX_TEXT_BYTES);
+    if (text->size > run->max_text_bytes)
+        return error_set(run->err, STATUS_EXHAUSTED,
+                         "the tokenizer's rules grow the text past %zu bytes", run->max_text_bytes);
     return STATUS_OK;
 }
 
@@ -114,7 +116,7 @@ static enum status replace(const struct run *run, const struct step *step, struc
             return span_append(out, span_slice(text, done, text.size), run->err);
         TRY(span_append(out, span_slice(text, done, search.start), run->err));
         TRY(span_append(out, span_of_bytes(&step->content), run->err));
-        TRY(check_growth(out, run->err));
+        TRY(check_growth(run, out));
     }
 }
 
@@ -166,7 +168,7 @@ static enum status run_from(const struct run *run, size_t step_index, struct pie
         TRY(byte_level_spell(text, out, run->err));
         break;
     }
-    TRY(check_growth(out, run->err));
+    TRY(check_growth(run, out));
     return run_from(run, step_index + 1, (struct piece){span_of_bytes(out), piece.starts_text});
 }
 
@@ -174,7 +176,10 @@ enum status pipeline_run(const struct pipeline *pipeline, struct piece piece,
                          struct pipeline_scratch *scratch, piece_sink *sink, void *context,
                          struct error *err)
 {
-    return run_from(&(struct run){pipeline, scratch, sink, context, err}, 0, piece);
+    const size_t max_text_bytes =
+        MIN_OF(PIPELINE_GROWTH_BYTES + PIPELINE_MAX_GROWTH * piece.text.size,
+               (size_t)PIPELINE_MAX_TEXT_BYTES);
+    return run_from(&(struct run){pipeline, scratch, sink, context, err, max_text_bytes}, 0, piece);
 }
 
 static enum status append_piece(void *out, struct piece piece, struct error *err)

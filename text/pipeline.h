@@ -9,7 +9,12 @@
 
 enum {
     PIPELINE_MAX_STEPS = 64,
-    PIPELINE_MAX_TEXT_BYTES = 1 << 30 /* What a step may grow a text to. */
+    /* Steps may grow a text by this factor and these bytes, up to the last limit. Replacements
+     * compound, so a few would otherwise make gigabytes of one letter. NFKC needs a factor of 11.
+     */
+    PIPELINE_MAX_GROWTH = 64,
+    PIPELINE_GROWTH_BYTES = 4096,
+    PIPELINE_MAX_TEXT_BYTES = 1 << 30
 };
 
 enum step_kind {

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from tests.cli.test_checkpoints import MODELS_DIR
+from tests.cli.model_copy import MODELS_DIR
 
 MEMORY_BYTES = 192 << 20
 CPU_SECONDS = 10
@@ -28,6 +28,10 @@ def one_tensor(shape, end):
 
 def many(item, count):
     return b'{"a":[' + item * count + b"0]}"
+
+
+def gguf(tensors, keys, value=b""):
+    return b"GGUF" + struct.pack("<IQQQ", 3, tensors, keys, 1) + b"a" + value
 
 
 # The file's name, its content, its size if zeros follow, and the cause.
@@ -87,6 +91,19 @@ FILES = {
         0,
         TOO_MUCH,
     ),
+    "countless GGUF tensors": ("model.gguf", lambda: gguf(1 << 27, 0), 1 << 33, "the limit is"),
+    "a GGUF text too long": (
+        "model.gguf",
+        lambda: gguf(0, 1, struct.pack("<IQ", 8, 1 << 32)),
+        1 << 33,
+        "larger than the limit",
+    ),
+    "countless GGUF texts": (
+        "model.gguf",
+        lambda: gguf(0, 1, struct.pack("<IIQ", 9, 8, 1 << 29)),
+        1 << 33,
+        "larger than the limit",
+    ),
     "a config too long": ("config.json", lambda: b"{}", 1 << 33, "config.json"),
 }
 
@@ -108,7 +125,8 @@ def test_refusal_takes_little_memory(shoal, set_limits, tmp_path, name, content,
     folder = shutil.copytree(MODELS_DIR / "llama", tmp_path / "model")
     with (folder / name).open("wb") as file:
         file.truncate(max(file.write(content()), size))
-    command = [shoal, "perplexity", folder, __file__, "--threads", "1"]
+    model = folder / name if name.endswith(".gguf") else folder
+    command = [shoal, "perplexity", model, __file__, "--threads", "1"]
     result = subprocess.run(command, capture_output=True, text=True, preexec_fn=set_limits)
     shutil.rmtree(folder)
     assert result.returncode == 1 and cause in result.stderr, result.stderr

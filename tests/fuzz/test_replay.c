@@ -1,5 +1,5 @@
-/* test_replay.c: the inputs under found/, each of which once broke the target that its folder
- * names. They must be refused, but for those whose names begin with "accepted-". */
+/* test_replay.c: the inputs under found/TARGET, which once broke a reader or stand just short of
+ * one that did. They must be refused, but for those whose names begin with "accepted-". */
 #include <glob.h>
 
 #include "base/file.h"
