@@ -61,13 +61,15 @@ size_t mutate_json(char *data, size_t size, size_t max_size, uint64_t *random)
         old = old * 10 + (uint64_t)(data[at + i] - '0');
     char value[VALUE_BYTES];
     const uint32_t kind = random_below(random, 4);
+    int printed = 0;
     if (kind == 0)
-        (void)snprintf(value, sizeof value, "%s", others[random_below(random, COUNT_OF(others))]);
+        printed =
+            snprintf(value, sizeof value, "%s", others[random_below(random, COUNT_OF(others))]);
     else if (old_length > 0 && isdigit((uint8_t)data[at]))
-        (void)snprintf(value, sizeof value, "%lld", (long long)pick_number(old, random));
+        printed = snprintf(value, sizeof value, "%lld", (long long)pick_number(old, random));
     else
-        (void)snprintf(value, sizeof value, "%.*s", (int)copied, data + from);
-    const size_t length = strlen(value);
+        printed = snprintf(value, sizeof value, "%.*s", (int)copied, data + from);
+    const size_t length = (size_t)printed;
     if (old_length == 0 || size - old_length + length > max_size)
         return 0;
     memmove(data + at + length, data + at + old_length, size - at - old_length);
