@@ -162,26 +162,6 @@ bool layout_pack_tile(enum layout layout, const float *rows, uint32_t row_count,
     return true;
 }
 
-bool layout_pack_fp8_tile(const uint8_t *rows, const float *scales, uint32_t row_count,
-                          uint32_t columns, void *tile)
-{
-    assert(row_count >= 1 && row_count <= TILE_ROWS);
-    const uint32_t block_count = DIV_UP(columns, BLOCK_COLUMNS);
-    memset(tile, 0, layout_tile_bytes(LAYOUT_FP8, columns));
-    for (uint32_t b = 0; b < block_count; b++) {
-        const size_t first = b * BLOCK_COLUMNS;
-        for (uint32_t row = 0; row < row_count; row++) {
-            struct weight_group group;
-            group.scale = scales[row * block_count + b];
-            memcpy(group.codes, rows + (size_t)row * columns + first,
-                   MIN_OF(columns - first, (size_t)BLOCK_COLUMNS));
-            if (!weight_group_store(LAYOUT_FP8, &group, tile, columns, row, b))
-                return false;
-        }
-    }
-    return true;
-}
-
 static float float_at(enum layout layout, const void *tile, uint32_t row, uint32_t column)
 {
     const size_t index = float_index(layout, row, column);

@@ -110,12 +110,6 @@ size_t layout_matrix_bytes(enum layout layout, uint32_t rows, uint32_t columns);
 bool layout_pack_tile(enum layout layout, const float *rows, uint32_t row_count, uint32_t columns,
                       void *tile);
 
-/* Packs an FP8 tile without rounding, from row_count rows of `columns` e4m3fn bytes, and as many
- * rows of one scale for each 32 columns (the last may be fewer). Returns false if a byte is NaN,
- * or a scale is so large that a weight might not be finite. */
-bool layout_pack_fp8_tile(const uint8_t *rows, const float *scales, uint32_t row_count,
-                          uint32_t columns, void *tile);
-
 /* Writes the matrix->columns weights of one row, in the inputs' order. The row is numbered as in
  * the whole matrix. */
 void layout_unpack_row(const struct packed_matrix *matrix, uint32_t row, float *out);

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/random.h"
 #include "kernels/half.h"
+#include "kernels/weight_group.h"
 #include "rig.h"
 #include "support/suite.h"
 
@@ -102,29 +103,28 @@ START_TEST(fp8_keeps_every_byte_and_scale)
         BLOCKS = DIV_UP(COLUMNS, BLOCK_COLUMNS)
     };
     _Alignas(MATRIX_ALIGNMENT) static char tile[BLOCKS * TILE_ROWS * BLOCK_COLUMNS * 2];
-    uint8_t bytes[COUNT * COLUMNS];
-    float scales[COUNT * BLOCKS];
-    for (size_t i = 0; i < COUNT_OF(bytes); i++)
-        bytes[i] = i % 128 == 127 ? 0 : (uint8_t)i;
-    for (size_t i = 0; i < COUNT_OF(scales); i++)
-        scales[i] = 0.001F / (float)(i + 1);
-    memset(tile, 0xff, sizeof tile);
-    ck_assert(layout_pack_fp8_tile(bytes, scales, COUNT, COLUMNS, tile));
+    float expected[TILE_ROWS][BLOCKS * BLOCK_COLUMNS] = {{0}};
+    for (uint32_t i = 0, byte = 0; i < COUNT * BLOCKS; i++) {
+        const uint32_t row = i / BLOCKS, first = i % BLOCKS * BLOCK_COLUMNS;
+        struct weight_group group = {.scale = 0.001F / (float)(i + 1)};
+        for (uint32_t k = 0; k < BLOCK_COLUMNS && first + k < COLUMNS; k++, byte++) {
+            group.codes[k] = byte % 128 == 127 ? 0 : (uint8_t)byte;
+            expected[row][first + k] = e4m3_by_definition(group.codes[k]) * group.scale;
+        }
+        ck_assert(weight_group_store(LAYOUT_FP8, &group, tile, COLUMNS, row, i % BLOCKS));
+    }
     const struct packed_matrix padded = {LAYOUT_FP8, TILE_ROWS, BLOCKS * BLOCK_COLUMNS,
                                          tile,       0,         NULL};
     for (uint32_t r = 0; r < padded.rows; r++) {
         float row[BLOCKS * BLOCK_COLUMNS];
         layout_unpack_row(&padded, r, row);
-        for (uint32_t c = 0; c < padded.columns; c++) {
-            const bool real = r < COUNT && c < COLUMNS;
-            ck_assert(row[c] == (real ? e4m3_by_definition(bytes[r * COLUMNS + c]) *
-                                            scales[r * BLOCKS + c / BLOCK_COLUMNS]
-                                      : 0.0F));
-        }
+        for (uint32_t c = 0; c < padded.columns; c++)
+            ck_assert(row[c] == expected[r][c]);
     }
-    ck_assert(!layout_pack_fp8_tile((const uint8_t[]){1, 0xff}, scales, 1, 2, tile));
-    ck_assert(!layout_pack_fp8_tile(bytes, (const float[]){NAN}, 1, 2, tile));
-    ck_assert(!layout_pack_fp8_tile(bytes, (const float[]){1e37F}, 1, 2, tile));
+    const struct weight_group refused[] = {
+        {.scale = 1, .codes = {1, 0xff}}, {.scale = NAN}, {.scale = 1e37F}};
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        ck_assert(!weight_group_store(LAYOUT_FP8, &refused[i], tile, 2, 0, 0));
 }
 END_TEST
 
