@@ -32,3 +32,12 @@ static inline struct input_scale input_scale_for(uint32_t largest_bits)
     float scale = float_from_bits((bits + 0xfffU) & ~0xfffU);
     return (struct input_scale){scale, 1.0F / scale};
 }
+
+/* Whether a block adds dot product * (input scale * weight scale), and not (dot product * input
+ * scale) * weight scale. Its chain of steps is then shorter, which gains up to a tenth on AVX2. The
+ * others correct for their codes' bias as they multiply by the input scale. */
+static inline __attribute__((always_inline)) bool multiplies_scales_first(enum layout kind)
+{
+    return kind == LAYOUT_Q4_1 || kind == LAYOUT_INT4 ||
+           (kind >= LAYOUT_Q5_1 && kind <= LAYOUT_Q6_K);
+}

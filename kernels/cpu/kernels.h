@@ -35,8 +35,9 @@ typedef void multiply_function(enum layout layout, const void *tile, uint32_t bl
 /* Multiplies one tile of weights by some tokens' inputs.
  *
  * Integer layouts: each block of an input is quantised (see input_block.h); then, block by block,
- * sum = fma(exact integer dot product * input scale, weight scale, sum), and for each offset of the
- * weights, sum = fma(sum of the input's levels * input scale, offset, sum).
+ * for each offset of the weights, sum = fma(sum of the input's levels * input scale, offset, sum),
+ * and last sum = fma(exact integer dot product * input scale, weight scale, sum), unless the layout
+ * multiplies_scales_first().
  * Others: sum = fma(weight, input, sum), from 0, along the columns. */
 struct matmul_kernel {
     size_t input_block_bytes;

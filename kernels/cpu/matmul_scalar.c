@@ -99,19 +99,21 @@ static void terms_of(enum layout layout, const struct weight_group *group, size_
     }
 }
 
-static float add_block(const struct block_terms *terms, const struct input_block *input, float sum)
+static float add_block(enum layout layout, const struct block_terms *terms,
+                       const struct input_block *input, float sum)
 {
-    int32_t dot = 0;
-    for (int k = 0; k < BLOCK_COLUMNS; k++)
-        dot += terms->levels[k] * input->levels[k];
-    sum = fmaf((float)dot * input->scale, terms->scale, sum);
     for (uint32_t i = 0, k = 0; i < terms->offset_count; i++) {
         int32_t total = 0;
         for (; k < (i + 1) * BLOCK_COLUMNS / terms->offset_count; k++)
             total += input->levels[k];
         sum = fmaf((float)total * input->scale, terms->offsets[i], sum);
     }
-    return sum;
+    int32_t dot = 0;
+    for (int k = 0; k < BLOCK_COLUMNS; k++)
+        dot += terms->levels[k] * input->levels[k];
+    if (multiplies_scales_first(layout_kind(layout)))
+        return fmaf((float)dot, input->scale * terms->scale, sum);
+    return fmaf((float)dot * input->scale, terms->scale, sum);
 }
 
 void scalar_multiply_integer(enum layout layout, const void *tile, uint32_t block_count,
@@ -130,7 +132,7 @@ void scalar_multiply_integer(enum layout layout, const void *tile, uint32_t bloc
                 const struct input_block *input = (const struct input_block *)inputs + b * tokens;
                 for (size_t t = 0; t < tokens; t++)
                     sums[t * TILE_ROWS + row] =
-                        add_block(&terms, &input[t], sums[t * TILE_ROWS + row]);
+                        add_block(layout, &terms, &input[t], sums[t * TILE_ROWS + row]);
             }
         }
     }

@@ -39,7 +39,7 @@ set_target_properties(registry-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJE
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_simd_kernels(unit_kernels avx512_emulated avx512 -O1 -mavx2 -mfma -mf16c -Wno-psabi
                    -fno-sanitize=all -g0)
-  target_compile_definitions(kernels_avx512_emulated PRIVATE
+  target_compile_definitions(kernels_avx512_emulated PRIVATE SIMD_UNSPECIALISED
                              SIMD_EMULATION_HEADER="${CMAKE_CURRENT_SOURCE_DIR}/kernels/avx512_emulation.h")
 endif()
 

@@ -68,7 +68,8 @@ INLINE void prepare_halved(enum layout kind, const float *input, struct halved_i
     const struct layout_form form = layout_kind_forms[kind];
     const int32_t undo = -(int32_t)form.bias;
     vfloat levels[BLOCK_VECTORS];
-    quantize_block(input, 128.0F, levels, &block->scale, &block->correction);
+    float unused;
+    quantize_block(input, 0.0F, levels, &block->scale, &unused);
     if (form.paired)
         store_paired(block->levels, levels);
     else
@@ -84,8 +85,9 @@ INLINE void prepare_halved(enum layout kind, const float *input, struct halved_i
             block->starts[half] =
                 SHORT_SUMS ? short_pair(undo * sums.low, undo * sums.high) : undo * totals[half];
     }
-    if (kind == LAYOUT_Q3_K && SHORT_SUMS)
-        block->starts[0] = short_pair(undo * totals[0], undo * totals[1]);
+    if (kind == LAYOUT_Q3_K) /* See byte_dots.h for the bias of 128. */
+        block->starts[0] = SHORT_SUMS ? short_pair(undo * totals[0], undo * totals[1])
+                                      : -128 * (totals[0] + totals[1]);
 }
 
 #define DEFINE_PREPARE(kind, name)                                                         \

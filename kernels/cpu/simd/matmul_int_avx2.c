@@ -180,7 +180,7 @@ INLINE void accumulate(enum layout kind, size_t step, __m256i products, const ch
 {
     if (!opens_sum(kind, step))
         *sum = pinned(add_products(kind, *sum, products));
-    else if (kind == LAYOUT_Q3_K || kind == LAYOUT_Q6_K)
+    else if (has_starts(kind))
         *sum = pinned(_mm256_add_epi16(products, _mm256_set1_epi32(input_start(input, step != 0))));
     else
         *sum = products;
@@ -194,11 +194,7 @@ INLINE void add_dots(enum layout kind, const struct dots *dots, size_t v, __m256
     __m256i whole = is_wide(kind) ? dots->open[v] : _mm256_madd_epi16(dots->open[v], multiplier);
     if (sums_halves_apart(kind))
         whole = _mm256_add_epi32(whole, dots->first_half[v]);
-    const vfloat exact = _mm256_cvtepi32_ps(whole);
-    add_product(kind,
-                takes_correction(kind) ? vector_fma(exact, input->scale, input->terms[0])
-                                       : exact * input->scale,
-                input, factors, sums + v * LANES);
+    add_block(kind, _mm256_cvtepi32_ps(whole), input, factors, sums + v * LANES);
 }
 
 /* One token, unpacking in registers. */

@@ -51,7 +51,8 @@ INLINE void multiply_group(enum layout kind, const struct unpacked_block *weight
             const size_t own_step = i % parts * part_steps + step;
             const __m512i levels =
                 _mm512_set1_epi32(load_word(input + levels_offset(kind) + own_step * 4));
-            const __m512i start = _mm512_set1_epi32(parts == 2 ? input_start(input, i % parts) : 0);
+            const __m512i start =
+                _mm512_set1_epi32(has_starts(kind) ? input_start(input, i % parts) : 0);
             UNROLL
             for (size_t v = 0; v < BLOCK_VECTORS; v++)
                 dots[i][v] = _mm512_dpbusd_epi32(step == 0 ? start : dots[i][v],
@@ -67,11 +68,7 @@ INLINE void multiply_group(enum layout kind, const struct unpacked_block *weight
             const vfloat exact =
                 joined_dots(kind, (vbits)dots[t * parts][v], (vbits)dots[t * parts + parts - 1][v],
                             &weights->factors[v]);
-            add_product(kind,
-                        takes_correction(kind) || kind == LAYOUT_Q3_K
-                            ? vector_fma(exact, input.scale, input.terms[0])
-                            : exact * input.scale,
-                        &input, &weights->factors[v], sums + t * TILE_ROWS + v * LANES);
+            add_block(kind, exact, &input, &weights->factors[v], sums + t * TILE_ROWS + v * LANES);
         }
     }
 }

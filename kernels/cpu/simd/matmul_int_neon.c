@@ -31,15 +31,6 @@ INLINE int32x4_t add_half_block(int32x4_t dots, const int8x16_t *steps, int8x16_
     return vdotq_laneq_s32(dots, steps[3], input, 3);
 }
 
-INLINE vfloat product_of(enum layout kind, vfloat dots, const struct input_factors *input)
-{
-    if (kind == LAYOUT_INT8) /* Its offset counts on unsigned codes. */
-        return vector_fma(dots, input->scale, input->terms[0] * vector_of(128.0F));
-    return takes_correction(kind) && !fills_bytes(kind)
-               ? vector_fma(dots, input->scale, input->terms[0])
-               : dots * input->scale;
-}
-
 INLINE void multiply_strip(enum layout kind, const struct tile_reader *reader, size_t first_vector,
                            const char *input, uint32_t tokens, float *sums)
 {
@@ -67,8 +58,8 @@ INLINE void multiply_strip(enum layout kind, const struct tile_reader *reader, s
                 add_half_block(apart ? vdupq_n_s32(input_start(input, 1)) : first,
                                steps[v] + BLOCK_STEP_COUNT / 2, high);
             const vfloat dots = joined_dots(kind, (vbits)first, (vbits)last, &factors[v]);
-            add_product(kind, product_of(kind, dots, &own), &own, &factors[v],
-                        sums + t * TILE_ROWS + (first_vector + v) * LANES);
+            add_block(kind, dots, &own, &factors[v],
+                      sums + t * TILE_ROWS + (first_vector + v) * LANES);
         }
     }
 }

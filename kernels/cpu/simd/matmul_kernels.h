@@ -10,8 +10,7 @@ struct halved_input_block {
     float scale;
     union {
         float totals[2];   /* Q2_K: each half's sum of levels, times the scale. */
-        int32_t starts[2]; /* Q6_K, and Q3_K on AVX2: sums start here, which undoes the bias. */
-        float correction;  /* Q3_K elsewhere. */
+        int32_t starts[2]; /* Q3_K, Q6_K: dot products start here, which undoes the bias. */
     };
     int8_t levels[BLOCK_COLUMNS];
 };

@@ -9,10 +9,10 @@
 #include "kernels/exp_constants.h"
 
 /* Inlined and unrolled with constant arguments, arrays of vectors become registers. */
-#ifndef SIMD_EMULATION_HEADER
+#ifndef SIMD_UNSPECIALISED
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
-#else /* Emulated, they would take long to compile and gain nothing. */
+#else /* For builds that test, where the copies would take minutes to compile. */
 #define INLINE static inline
 #define UNROLL
 #endif

@@ -193,6 +193,11 @@ INLINE size_t levels_offset(enum layout kind)
                                    : offsetof(struct input_block, levels);
 }
 
+INLINE bool has_starts(enum layout kind)
+{
+    return kind == LAYOUT_Q3_K || kind == LAYOUT_Q6_K;
+}
+
 INLINE int32_t input_start(const char *input, size_t half)
 {
     return ((const struct halved_input_block *)input)->starts[half];
@@ -218,13 +223,22 @@ INLINE bool takes_correction(enum layout kind)
     return kind == LAYOUT_Q4 || kind == LAYOUT_Q5_0 || kind == LAYOUT_Q8 || has_iq4_levels(kind);
 }
 
-/* Adds one block to running sums. `product` is its exact dot product times the input's scale. */
-INLINE void add_product(enum layout kind, vfloat product, const struct input_factors *input,
-                        const struct block_factors *factors, float *sums)
+/* Adds one block to running sums. `dots` are exact, but for a correction that the layout takes. */
+INLINE void add_block(enum layout kind, vfloat dots, const struct input_factors *input,
+                      const struct block_factors *factors, float *sums)
 {
-    vfloat sum = vector_fma(product, factors->scale, vector_load(sums));
+    vfloat scale = factors->scale;
+    if (multiplies_scales_first(kind))
+        scale *= input->scale;
+    else if (takes_correction(kind))
+        dots = vector_fma(dots, input->scale, input->terms[0]);
+    else if (SIGNED_BYTES) /* INT8's offset counts on unsigned codes. */
+        dots = vector_fma(dots, input->scale, input->terms[0] * vector_of(128.0F));
+    else
+        dots *= input->scale;
+    vfloat sum = vector_load(sums);
     UNROLL
     for (size_t i = 0; i < offset_count(kind); i++)
         sum = vector_fma(input->terms[i], factors->offsets[i], sum);
-    vector_store(sums, sum);
+    vector_store(sums, vector_fma(dots, scale, sum));
 }

@@ -10,7 +10,8 @@ enum {
     PREFETCH_BYTES = 2048, /* How far ahead weights are fetched. */
     SUM_REGISTERS = 12,    /* How many running sums fit in registers beside their operands. */
     Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block) + BLOCK_COLUMNS, /* 16-bit levels. */
-    SHORT_SUMS = 1, /* Products of bytes are summed in two 16-bit halves of a lane. */
+    SHORT_SUMS = 1,   /* Products of bytes are summed in two 16-bit halves of a lane. */
+    SIGNED_BYTES = 0, /* Weights are multiplied as signed bytes. */
 };
 
 INLINE vfloat vector_of(float x)

@@ -10,6 +10,7 @@ enum {
     PREFETCH_BYTES = 4096,
     SUM_REGISTERS = 24,
     SHORT_SUMS = 0,
+    SIGNED_BYTES = 0,
     Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block)
 };
 

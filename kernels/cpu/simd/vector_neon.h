@@ -10,6 +10,7 @@ enum {
     PREFETCH_BYTES = 2048,
     SUM_REGISTERS = 24,
     SHORT_SUMS = 0,
+    SIGNED_BYTES = 1,
     Q8_INPUT_BLOCK_BYTES = sizeof(struct input_block)
 };
 

@@ -146,7 +146,7 @@ START_TEST(every_layout_gives_the_bits_of_its_numerics_class)
         rig_stop();
     }
     ck_assert_str_eq(CPU_NUMERICS_CLASS, "cpu-1");
-    ck_assert_uint_eq(digest, 0x6280aa3c3a92cb78U);
+    ck_assert_uint_eq(digest, 0xce6ae9446e04bf95U);
 }
 END_TEST
 
