@@ -45,6 +45,13 @@ function(add_simd_kernels target name isa)
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
 
+if(SHOAL_SANITIZE)
+  # These have a copy for each layout or KV type, and each would take seconds to instrument.
+  file(GLOB sources CONFIGURE_DEPENDS cpu/simd/matmul_int_*.c cpu/simd/matmul_decoded_simd.c
+       cpu/simd/kv_simd.c)
+  set_source_files_properties(${sources} PROPERTIES COMPILE_DEFINITIONS SIMD_UNSPECIALISED)
+endif()
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_simd_kernels(shoal_kernels avx2 avx2 -mavx2 -mfma -mf16c -mtune=haswell)
   add_simd_kernels(shoal_kernels avx512 avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl
