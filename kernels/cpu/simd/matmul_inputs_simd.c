@@ -77,7 +77,10 @@ INLINE void prepare_halved(enum layout kind, const float *input, struct halved_i
     int32_t totals[2];
     UNROLL
     for (size_t half = 0; half < 2; half++) {
-        const struct pair_sums sums = sums_of_half(levels + half * BLOCK_VECTORS / 2);
+        /* With a scale of NaN the levels may be NaN too, which no integer holds. */
+        const struct pair_sums sums = isnan(block->scale)
+                                          ? (struct pair_sums){0}
+                                          : sums_of_half(levels + half * BLOCK_VECTORS / 2);
         totals[half] = sums.low + sums.high;
         if (kind == LAYOUT_Q2_K)
             block->totals[half] = (float)totals[half] * block->scale;
