@@ -108,7 +108,7 @@ prepare_llama_cpp() {
     has_command micromamba || skip "no micromamba: tests that use llama.cpp skip"
     rm -rf .tools-llama-cpp
     micromamba create --quiet --yes --prefix "$PWD/.tools-llama-cpp" --channel conda-forge \
-        'llama.cpp=*=cpu*'
+        'llama.cpp=9222=cpu*'
 }
 
 build_preset() {

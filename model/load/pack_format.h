@@ -10,7 +10,7 @@
 #include "model/load/pack_plan.h"
 
 enum {
-    PACK_VERSION = 1,
+    PACK_VERSION = 2,
     PACK_PIECE_BYTES = 2 << 20, /* A huge page. Each has one 64-bit XXH3; the last may be short. */
 };
 

@@ -37,8 +37,13 @@ def test_a_real_model_is_no_larger_and_no_worse_than_llama_quantize_makes_it(
         pytest.skip("llama-quantize is not on the PATH")
     tools = Tools(shoal, tmp_path)
     tools.quantize(hub_model("distilbert/distilgpt2"), "f16")
-    options = ["--type", "q3_k_m", "--peer", f"peer={Path(peer).parent}"]
+    text = tmp_path / "calibration.txt"
+    text.write_text(" ".join((source_dir / "LICENSE").read_text().split()))
+    options = ["--type", "q3_k_m", "--peer", f"peer={Path(peer).parent}", "--calibration", text]
     rows = compare(shoal, source_dir, tmp_path, tools.out, *options)
     ours, theirs = rows["q3_k_m", "shoal"], rows["q3_k_m", "llama-quantize"]
     assert ours["file_bytes"] <= theirs["file_bytes"]
     assert ours["kl_divergence"] < theirs["kl_divergence"]
+    calibrated = rows["q3_k_m", "shoal, calibrated"]
+    assert calibrated["file_bytes"] <= theirs["file_bytes"]
+    assert calibrated["kl_divergence"] < ours["kl_divergence"]

@@ -1,5 +1,7 @@
 """A file of `shoal quantize` is the model that it was made from, as --quant would round it."""
 
+import resource
+
 import pytest
 
 from tests.cli.quantize.tools import FAMILIES, MODELS, TEXT, replace_bytes
@@ -167,3 +169,16 @@ def test_our_own_keys_are_checked_when_read(tools, old, new, cause):
     tools.quantize(MODELS / "llama", "f16", out=source)
     replace_bytes(source, old, new)
     tools.assert_refused(tools.run(source, "f32"), cause)
+
+
+@pytest.mark.full
+def test_a_model_is_quantised_in_less_memory_than_its_file_takes(tools, hub_model):
+    limit_bytes = 80 << 20
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (limit_bytes, limit_bytes))
+
+    model = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    result = tools.run(model, "q4_k_m", preexec_fn=limit)
+    assert result.returncode == 0, result.stderr
+    assert tools.out.stat().st_size > limit_bytes

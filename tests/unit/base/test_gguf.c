@@ -212,12 +212,29 @@ START_TEST(a_folder_stands_for_its_only_model)
 }
 END_TEST
 
+START_TEST(version_2_reads_as_version_3_does)
+{
+    save_sample();
+    FILE *stream = fopen("m.gguf", "r+b");
+    ck_assert(stream != NULL && fseek(stream, 4, SEEK_SET) == 0 && fputc(2, stream) == 2);
+    ck_assert_int_eq(fclose(stream), 0);
+    assert_ok(gguf_open("m.gguf", &file, &err), err);
+    const char *text = NULL;
+    assert_ok(gguf_get_string(file, "name", &text, &err), err);
+    ck_assert_str_eq(text, "tiny");
+    ck_assert_uint_eq(file->version, 2);
+    ck_assert_uint_eq(file->tensor_count, 2);
+    gguf_close(file);
+}
+END_TEST
+
 SUITE(gguf)
 {
     tcase_add_checked_fixture(tests, temp_folder_enter, temp_folder_leave);
     tcase_add_test(tests, values_convert_and_outlive_the_file);
     tcase_add_test(tests, tensors_have_a_place_in_the_file_and_the_room_up_to_the_next);
     tcase_add_test(tests, every_cut_before_the_last_tensor_is_refused_but_that_after_the_header);
+    tcase_add_test(tests, version_2_reads_as_version_3_does);
     tcase_add_test(tests, other_formats_are_refused_by_name);
     tcase_add_test(tests, oversized_headers_are_refused);
     tcase_add_test(tests, inconsistent_headers_are_refused);

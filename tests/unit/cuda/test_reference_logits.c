@@ -91,6 +91,6 @@ SUITE(reference_logits)
     tcase_add_loop_test(tests, logits_of_mixtures_match, 0, (int)rounds(2, 12));
     tcase_add_loop_test(tests, logits_of_an_fp8_checkpoint_match, 0, (int)rounds(0, 1));
     tcase_add_loop_test(tests, logits_of_quantised_checkpoints_match, 0,
-                        (int)rounds(0, COUNT_OF(quantised)));
+                        (int)rounds(2, COUNT_OF(quantised)));
     tcase_add_test(tests, the_wider_tolerance_rejects_a_window_that_is_one_too_long);
 }
