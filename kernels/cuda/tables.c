@@ -47,8 +47,9 @@ struct table_size tables_size_of_batch(const struct batch_span *spans, uint32_t 
 
 struct table_size tables_size_of_step(const struct backend_limits *limits)
 {
+    /* Each matrix has its experts' addresses, and may have those of their column orders. */
     const size_t layer_words =
-        EXPERT_MATRIX_COUNT * aligned((size_t)limits->experts * TABLE_ADDRESS_WORDS);
+        2 * (size_t)EXPERT_MATRIX_COUNT * aligned((size_t)limits->experts * TABLE_ADDRESS_WORDS);
     return (struct table_size){
         .words = aligned(limits->rows) * (LISTS_IN_A_STEP + BATCHES_IN_A_STEP * (SPAN_WORDS + 1)) +
                  EXPERT_LAYERS_IN_A_RUN * layer_words,
