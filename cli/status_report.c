@@ -99,7 +99,7 @@ static void add_layout(struct table *table, const Shoal__V1__ModelStatus *model)
 static void add_kv_type(struct table *table, ProtobufCBinaryData name)
 {
     const char *usual = kv_type_names[KV_F16];
-    if (name.len == strlen(usual) && memcmp(name.data, usual, name.len) == 0)
+    if (name.data != NULL && name.len == strlen(usual) && memcmp(name.data, usual, name.len) == 0)
         name.len = 0;
     table_cell(table, "%.*s", FIELD_ARGS(name));
 }
