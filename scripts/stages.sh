@@ -210,6 +210,6 @@ stage_portable() {
     grep -q '^ok  *neon' build-aarch64/selftest.txt || die "the Arm self-test ran no NEON kernel"
     native=$(tail -n 1 build-bare/selftest.txt)
     arm=$(tail -n 1 build-aarch64/selftest.txt)
-    [[ $native =~ ^digest(\ [0-9a-f]+){2}$ ]] || die "the self-test ended with '$native'"
+    [[ $native =~ ^digest(\ [0-9a-f]+){3}$ ]] || die "the self-test ended with '$native'"
     [[ $arm == "$native" ]] || die "Arm gives '$arm' where this machine gives '$native'"
 }

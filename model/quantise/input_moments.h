@@ -37,7 +37,7 @@ static inline size_t moments_triangle_offset(size_t row)
 /* Where a column's row starts among the values; for `columns` itself, how many they are. */
 static inline size_t moments_offset(uint32_t span, uint32_t column)
 {
-    if (span == 1)
+    if (span <= 1)
         return column;
     return column / span * moments_triangle_offset(span) + moments_triangle_offset(column % span);
 }

@@ -61,15 +61,14 @@ size_t mutate_json(char *data, size_t size, size_t max_size, uint64_t *random)
         old = old * 10 + (uint64_t)(data[at + i] - '0');
     char value[VALUE_BYTES];
     const uint32_t kind = random_below(random, 4);
-    int printed = 0;
+    size_t length = copied;
     if (kind == 0)
-        printed =
-            snprintf(value, sizeof value, "%s", others[random_below(random, COUNT_OF(others))]);
+        length = (size_t)snprintf(value, sizeof value, "%s",
+                                  others[random_below(random, COUNT_OF(others))]);
     else if (old_length > 0 && isdigit((uint8_t)data[at]))
-        printed = snprintf(value, sizeof value, "%lld", (long long)pick_number(old, random));
-    else
-        printed = snprintf(value, sizeof value, "%.*s", (int)copied, data + from);
-    const size_t length = (size_t)printed;
+        length = (size_t)snprintf(value, sizeof value, "%lld", (long long)pick_number(old, random));
+    else /* Not "%.*s", for which AddressSanitizer wants a terminated string. */
+        memmove(value, data + from, copied);
     if (old_length == 0 || size - old_length + length > max_size)
         return 0;
     memmove(data + at + length, data + at + old_length, size - at - old_length);

@@ -293,17 +293,16 @@ static const struct stored_tensor *find_matrix(const struct forecast *forecast,
     const struct module_name module = name_at(forecast, role, layer);
     char name[2 * NAME_BYTES];
     snprintf(name, sizeof name, "%s.weight", module.text);
-    const char *expert = strstr(module.text, ".experts.0.");
+    const bool is_expert = strstr(module.text, ".experts.0.") != NULL;
     const struct stored_tensor *tensor = checkpoint_find(checkpoint, name);
-    for (size_t i = 0; tensor == NULL && expert != NULL && i < 2 * COUNT_OF(experts->blocks); i++) {
+    for (size_t i = 0; tensor == NULL && is_expert && i < 2 * COUNT_OF(experts->blocks); i++) {
         const char *block = experts->blocks[i / 2];
         const char *fused =
             (i % 2 == 0 ? experts->fused : standard_fused_experts)[role == ROLE_EXPERT_DOWN];
         if (block == NULL || fused == NULL)
             continue;
-        snprintf(name, sizeof name, "%.*s%s.%s",
-                 (int)(expert - module.text - strlen(experts->blocks[0])), module.text, block,
-                 fused);
+        snprintf(name, sizeof name, "%s%s.%u.%s.%s", forecast->family->names->prefix,
+                 forecast->family->names->layers, layer, block, fused);
         tensor = checkpoint_find(checkpoint, name);
     }
     return tensor;

@@ -159,8 +159,8 @@ START_TEST(the_config_alone_gives_the_sizes_and_the_parameters)
     const struct path path = tiny_model(models[_i].name);
     struct model *whole = open_model(path.text, as_stored);
     struct model *pooled = open_model(path.text, (struct model_options){.without_experts = true});
-    struct model *rounded =
-        open_model(path.text, (struct model_options){.quantise = true, .quant.recipe = RECIPE_Q8_0});
+    struct model *rounded = open_model(
+        path.text, (struct model_options){.quantise = true, .quant.recipe = RECIPE_Q8_0});
     check_shape(whole, "", false);
     check_shape(pooled, "", true);
     check_shape(rounded, "q8_0", false);
