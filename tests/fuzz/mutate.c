@@ -55,7 +55,8 @@ size_t mutate_json(char *data, size_t size, size_t max_size, uint64_t *random)
                                          "-1",   "1e-45", "1e39",  "0.5",  "\"\\u0000\""};
     size_t at = pick_place(size, random), from = pick_place(size, random);
     const size_t old_length = find_scalar(data, size, &at);
-    const size_t copied = MIN_OF(find_scalar(data, size, &from), (size_t)VALUE_BYTES - 1);
+    const size_t found = find_scalar(data, size, &from);
+    const size_t copied = MIN_OF(found, (size_t)VALUE_BYTES - 1);
     uint64_t old = 0;
     for (size_t i = 0; i < old_length && isdigit((uint8_t)data[at + i]); i++)
         old = old * 10 + (uint64_t)(data[at + i] - '0');
@@ -67,7 +68,7 @@ size_t mutate_json(char *data, size_t size, size_t max_size, uint64_t *random)
                                   others[random_below(random, COUNT_OF(others))]);
     else if (old_length > 0 && isdigit((uint8_t)data[at]))
         length = (size_t)snprintf(value, sizeof value, "%lld", (long long)pick_number(old, random));
-    else /* Not "%.*s", for which AddressSanitizer wants a terminated string. */
+    else
         memmove(value, data + from, copied);
     if (old_length == 0 || size - old_length + length > max_size)
         return 0;
