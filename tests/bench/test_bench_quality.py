@@ -45,5 +45,7 @@ def test_a_real_model_is_no_larger_and_no_worse_than_llama_quantize_makes_it(
     assert ours["file_bytes"] <= theirs["file_bytes"]
     assert ours["kl_divergence"] < theirs["kl_divergence"]
     calibrated = rows["q3_k_m", "shoal, calibrated"]
-    assert calibrated["file_bytes"] <= theirs["file_bytes"]
+    theirs_calibrated = rows["q3_k_m", "llama-quantize, imatrix"]
+    assert calibrated["file_bytes"] <= theirs_calibrated["file_bytes"]
+    assert calibrated["kl_divergence"] < theirs_calibrated["kl_divergence"]
     assert calibrated["kl_divergence"] < ours["kl_divergence"]
