@@ -148,9 +148,3 @@ FORM_INLINE uint32_t form_span_bytes(struct layout_form form)
 {
     return form_header_bytes(form) + form_span_blocks(form) * form_block_bytes(form);
 }
-
-/* The column of the code at a place of a paired block. */
-FORM_INLINE uint32_t paired_column(uint32_t place)
-{
-    return place / 2 % 2 * HALF_COLUMNS + place / 4 * 2 + place % 2;
-}
